@@ -1,0 +1,120 @@
+"""The equivariant network: a neighbour graph in; energies, their derivatives and features out."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from nnp_uq.data.graph import Graph
+from nnp_uq.model.architecture import Architecture
+from nnp_uq.model.core import ELEMENT_ROWS, Core
+from nnp_uq.model.exchange import from_neighbours, to_neighbours
+from nnp_uq.model.layers import Edges, Initialiser, Layer
+from nnp_uq.model.sphere import Harmonics
+
+
+class Response(NamedTuple):
+    energies: Tensor  # (N,) eV, without the element offsets
+    forces: Tensor  # (N, 3) eV/Å
+    virials: Tensor  # (N, 3, 3) eV; their sum is dE/dε
+    features: Tensor  # (N, F) invariants
+
+
+class Radial(nn.Module):
+    """A smooth function of a pair's distance and its two elements, which a kernel can tabulate."""
+
+    frequencies: Tensor
+
+    def __init__(self, shape: Architecture, draw: Initialiser) -> None:
+        super().__init__()
+        frequencies = torch.arange(1, shape.radial_basis + 1, dtype=draw.dtype) * math.pi
+        self.register_buffer("frequencies", frequencies, persistent=False)
+        self.expand = draw.linear(shape.radial_basis, shape.radial_hidden)
+        self.centre = draw.normal(ELEMENT_ROWS, shape.radial_hidden, std=0.5)
+        self.neighbour = draw.normal(ELEMENT_ROWS, shape.radial_hidden, std=0.5)
+        self.mix = draw.linear(shape.radial_hidden, shape.radial_hidden, gain=1.5)
+
+    def forward(self, graph: Graph, reduced: Tensor) -> Tensor:
+        basis = torch.sin(reduced[..., None] * self.frequencies) / (reduced[..., None] + 0.1) * 0.5
+        elements = self.centre[graph.numbers][:, None] + from_neighbours(
+            self.neighbour[graph.numbers], graph
+        )
+        return silu(silu(basis @ self.expand + elements) @ self.mix)
+
+
+class Network(nn.Module):
+    """Element tables have a row for every atomic number, so no element is ever remapped."""
+
+    energy_scale: Tensor
+    message_scale: Tensor
+    binding: Tensor
+
+    def __init__(
+        self, shape: Architecture, seed: int = 0, dtype: torch.dtype = torch.float32
+    ) -> None:
+        super().__init__()
+        draw = Initialiser(seed, dtype)
+        self.shape = shape
+        self.core = Core(shape.cutoff, dtype)
+        self.harmonics = Harmonics(max(shape.degrees), dtype)
+        self.radial = Radial(shape, draw)
+        self.embedding = draw.normal(ELEMENT_ROWS, shape.channels)
+        passed = [
+            min(shape.message_degree, *pair)
+            for pair in zip(shape.degrees, shape.degrees[1:], strict=False)
+        ]
+        self.layers = nn.ModuleList(
+            Layer(
+                channels=shape.channels,
+                hidden=shape.hidden,
+                radial=shape.radial_hidden,
+                incoming=[0, *passed][index],
+                degree=degree,
+                outgoing=[*passed, 0][index],
+                first=index == 0,
+                last=index == len(passed),
+                draw=draw,
+            )
+            for index, degree in enumerate(shape.degrees)
+        )
+        self.refine = draw.linear(shape.hidden, shape.hidden)
+        self.readout = draw.linear(shape.hidden, 1, gain=0.3)
+        self.register_buffer("energy_scale", torch.ones(1, dtype=dtype))
+        self.register_buffer("message_scale", torch.full((1,), 0.3, dtype=dtype))
+        self.register_buffer("binding", torch.zeros(ELEMENT_ROWS, dtype=dtype))
+
+    def energies(self, graph: Graph) -> tuple[Tensor, Tensor]:
+        """Each atom's energy and invariant features."""
+        distances = graph.vectors.square().sum(-1).sqrt()
+        reduced = (distances / self.shape.cutoff).clamp(max=1)
+        envelope = (1 - reduced.square()) ** 3
+        edges = Edges(
+            graph,
+            self.radial(graph, reduced) * (envelope * self.message_scale)[..., None],
+            self.harmonics(graph.vectors / distances[..., None]),
+        )
+        state, scalars = None, self.embedding[graph.numbers]
+        tensors: list[Tensor] = []
+        updates = []
+        for layer in self.layers:
+            update, scalars, tensors = layer(edges, state, scalars, tensors)
+            state = update if state is None else state + update
+            updates.append(update)
+        assert state is not None
+        updates.append(silu(state @ self.refine))
+        learned = ((state + updates[-1]) * self.readout[:, 0]).sum(-1) * self.energy_scale
+        unbound = self.binding[graph.numbers] * self.core.loneliness(graph, distances, envelope)
+        return learned + unbound + self.core.repulsion(graph, distances), torch.cat(updates, -1)
+
+    def forward(self, graph: Graph, differentiable: bool = False) -> Response:
+        with torch.enable_grad():
+            vectors = graph.vectors.detach().requires_grad_()
+            energies, features = self.energies(graph._replace(vectors=vectors))
+            (slopes,) = torch.autograd.grad(energies.sum(), vectors, create_graph=differentiable)
+        forces = slopes.sum(1) - to_neighbours(slopes, graph)
+        virials = (graph.vectors[..., None] * slopes[..., None, :]).sum(1)
+        if not differentiable:
+            energies, features = energies.detach(), features.detach()
+        return Response(energies, forces, virials, features)
