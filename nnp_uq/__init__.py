@@ -1,0 +1,47 @@
+"""An interatomic potential that knows when it is wrong.
+
+The public interface is the names below and `nnp_uq.calculators`, `nnp_uq.errors` and
+`nnp_uq.uncertainty`. They are imported on first use, since torch takes seconds to load.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nnp_uq.training.fit import train
+    from nnp_uq.workflows.evaluate import calibrate, evaluate
+    from nnp_uq.workflows.inspection import inspect, strip
+    from nnp_uq.workflows.label import label
+    from nnp_uq.workflows.md import run_md
+    from nnp_uq.workflows.precompile import precompile
+    from nnp_uq.workflows.predict import predict
+
+__all__ = [
+    "calibrate",
+    "evaluate",
+    "inspect",
+    "label",
+    "precompile",
+    "predict",
+    "run_md",
+    "strip",
+    "train",
+]
+
+_HOMES = {
+    "calibrate": "workflows.evaluate",
+    "evaluate": "workflows.evaluate",
+    "inspect": "workflows.inspection",
+    "label": "workflows.label",
+    "precompile": "workflows.precompile",
+    "predict": "workflows.predict",
+    "run_md": "workflows.md",
+    "strip": "workflows.inspection",
+    "train": "training.fit",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nnp_uq' has no attribute {name!r}")
+    return getattr(import_module(f"nnp_uq.{_HOMES[name]}"), name)

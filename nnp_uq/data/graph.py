@@ -50,7 +50,8 @@ def find_pairs(atoms: Atoms, cutoff: float) -> Pairs:
         raise InputError("the structure has no atoms")
     if not (np.isfinite(atoms.positions).all() and np.isfinite(atoms.cell.array).all()):
         raise InputError("a position or cell vector is not finite")
-    first, second, vectors, distances = vesin.NeighborList(cutoff=cutoff, full_list=False).compute(
+    search = vesin.NeighborList(cutoff=cutoff, full_list=False, n_threads=1)
+    first, second, vectors, distances = search.compute(
         atoms.positions, _search_box(atoms, cutoff), atoms.pbc, "ijDd"
     )
     if len(distances) and distances.min() < COINCIDENT_DISTANCE:

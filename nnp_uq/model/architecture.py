@@ -11,10 +11,17 @@ Degree = Annotated[int, Field(ge=1, le=3)]
 
 class Architecture(Settings):
     cutoff: float = Field(5.0, ge=2, le=12)
-    channels: int = Field(32, ge=2, le=512)
+    channels: int = Field(16, ge=2, le=512)
     degrees: tuple[Degree, ...] = Field((3, 2), min_length=1, max_length=4)
     message_degree: int = Field(2, ge=0, le=3)
     hidden: int = Field(64, ge=2, le=1024)
     radial_basis: int = Field(8, ge=2, le=64)
-    radial_hidden: int = Field(32, ge=2, le=256)
+    radial_hidden: int = Field(16, ge=2, le=256)
     estimator: Literal["counted", "evidential", "sngp"] = "counted"
+
+
+Preset = Literal["default", "accurate"]
+PRESETS: dict[str, Architecture] = {
+    "default": Architecture(),
+    "accurate": Architecture(channels=32, radial_hidden=32),
+}

@@ -6,6 +6,7 @@ from ase import data, units
 from torch import Tensor, nn
 
 from nnp_uq.data.graph import Graph
+from nnp_uq.model.exchange import stored
 
 ELEMENT_ROWS = len(data.chemical_symbols)
 
@@ -31,8 +32,8 @@ class Core(nn.Module):
         self.register_buffer("screening", torch.tensor(screening, dtype=dtype), persistent=False)
 
     def _pair_sum(self, table: Tensor, graph: Graph) -> Tensor:
-        values = table[graph.numbers]
-        return values[:, None] + values[graph.neighbours]
+        values = stored(table[graph.numbers])
+        return stored(values[:, None] + values[graph.neighbours])
 
     def bond_lengths(self, graph: Graph) -> Tensor:
         return self._pair_sum(self.radii, graph)

@@ -22,6 +22,15 @@ def to_neighbours(values: Tensor, graph: Graph) -> Tensor:
     return _ToNeighbours.apply(values, graph.neighbours, graph.reverse)
 
 
+def stored(values: Tensor) -> Tensor:
+    """The same values, which the compiler must now write to memory once.
+
+    It would otherwise recompute them inside every gather that reads them, one number at a time.
+    """
+    values = values.contiguous()
+    return values.as_strided(values.shape, values.stride())
+
+
 class _FromNeighbours(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, neighbours: Tensor, reverse: Tensor) -> Tensor:
@@ -39,7 +48,7 @@ class _ToNeighbours(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, neighbours: Tensor, reverse: Tensor) -> Tensor:
         ctx.save_for_backward(neighbours, reverse)
-        return values.flatten(0, 1)[reverse].sum(1)
+        return stored(values).flatten(0, 1)[reverse].sum(1)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:

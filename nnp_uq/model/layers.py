@@ -85,7 +85,9 @@ class ManyBody(nn.Module):
         # Unbounded products would overwhelm the repulsive core in a collision.
         density = density * torch.rsqrt(1 + density.square().mean((0, 2), keepdim=True))
         blocks = list(density.split(self.sizes))
-        mixed = [block @ factor for block, factor in zip(blocks, self.factors.unbind(), strict=True)]
+        mixed = [
+            block @ factor for block, factor in zip(blocks, self.factors.unbind(), strict=True)
+        ]
         left, right, third = torch.cat(mixed).chunk(3, dim=-1)
         pairs = self.product(left, right)
         invariants = [blocks[0][0]]
@@ -125,15 +127,15 @@ class Layer(nn.Module):
 
     def forward(
         self, edges: Edges, state: Tensor | None, scalars: Tensor, tensors: list[Tensor]
-    ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """Return the change of the invariant state, and the features to send next."""
+    ) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+        """Return the invariants, the change of the state, and the features to send next."""
         invariants, tensors = self.many_body(self.messages(edges, scalars, tensors))
         drive = invariants @ self.mix
         if self.recall is not None and state is not None:
             drive = drive + state @ self.recall
         update = silu(drive)
         if self.send is None:
-            return update, scalars, []
+            return invariants, update, scalars, []
         change, *gates = (update @ self.send).split(self.channels, dim=-1)
         gated = [2 * gate.sigmoid()[:, None] * t for gate, t in zip(gates, tensors, strict=True)]
-        return update, scalars + change, gated
+        return invariants, update, scalars + change, gated

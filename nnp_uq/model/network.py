@@ -13,6 +13,10 @@ from nnp_uq.model.core import ELEMENT_ROWS, Core
 from nnp_uq.model.exchange import from_neighbours, to_neighbours
 from nnp_uq.model.layers import Edges, Initialiser, Layer
 from nnp_uq.model.sphere import Harmonics
+from nnp_uq.uncertainty.sngp import RandomFourierFeatures
+
+_FOURIER_FEATURES = 1024
+_KERNEL_LENGTH = 3.0
 
 
 class Response(NamedTuple):
@@ -80,7 +84,16 @@ class Network(nn.Module):
             for index, degree in enumerate(shape.degrees)
         )
         self.refine = draw.linear(shape.hidden, shape.hidden)
-        self.readout = draw.linear(shape.hidden, 1, gain=0.3)
+        self.fourier = None
+        self.width = (shape.degrees[0] + 2) * shape.channels + shape.hidden
+        if shape.estimator == "sngp":
+            self.width = _FOURIER_FEATURES
+            self.fourier = RandomFourierFeatures(
+                shape.hidden, self.width, _KERNEL_LENGTH, draw.generator
+            ).to(dtype)
+            self.readout = draw.normal(self.width, 1, std=0.3)
+        else:
+            self.readout = draw.linear(shape.hidden, 1, gain=0.3)
         self.register_buffer("energy_scale", torch.ones(1, dtype=dtype))
         self.register_buffer("message_scale", torch.full((1,), 0.3, dtype=dtype))
         self.register_buffer("binding", torch.zeros(ELEMENT_ROWS, dtype=dtype))
@@ -97,16 +110,21 @@ class Network(nn.Module):
         )
         state, scalars = None, self.embedding[graph.numbers]
         tensors: list[Tensor] = []
-        updates = []
+        nearest = []
         for layer in self.layers:
-            update, scalars, tensors = layer(edges, state, scalars, tensors)
+            invariants, update, scalars, tensors = layer(edges, state, scalars, tensors)
             state = update if state is None else state + update
-            updates.append(update)
+            nearest.append(invariants)
         assert state is not None
-        updates.append(silu(state @ self.refine))
-        learned = ((state + updates[-1]) * self.readout[:, 0]).sum(-1) * self.energy_scale
+        last = state + silu(state @ self.refine)
+        if self.fourier is None:
+            # The first layer sees a strained bond soonest, and the last sees furthest.
+            features = torch.cat([nearest[0][:, : self.width - self.shape.hidden], update], -1)
+        else:
+            features = last = self.fourier(last) - self.fourier(torch.zeros_like(last[:1]))
+        learned = (last * self.readout[:, 0]).sum(-1) * self.energy_scale
         unbound = self.binding[graph.numbers] * self.core.loneliness(graph, distances, envelope)
-        return learned + unbound + self.core.repulsion(graph, distances), torch.cat(updates, -1)
+        return learned + unbound + self.core.repulsion(graph, distances), features
 
     def forward(self, graph: Graph, differentiable: bool = False) -> Response:
         with torch.enable_grad():

@@ -27,6 +27,16 @@ class Soap:
         ]
         self.steps = 0
 
+    def state(self) -> dict[str, Tensor]:
+        """Copy into these tensors, and set `steps`, to resume."""
+        return {
+            f"{index}.{position}": tensor
+            for index, group in enumerate(self.groups)
+            for position, tensor in enumerate(
+                (group.mean, group.variance, *group.covariances, *group.bases)
+            )
+        }
+
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], rate: float, weight_decay: float) -> None:
         self.steps += 1
@@ -44,9 +54,7 @@ class _Group:
         self.variance = torch.zeros_like(self.mean)
         sides = (self.rows, self.columns) if rotated else ()
         self.covariances = [self.mean.new_zeros(len(self.mean), side, side) for side in sides]
-        self.bases = [
-            torch.diag_embed(self.mean.new_ones(len(self.mean), side)) for side in sides
-        ]
+        self.bases = [torch.diag_embed(self.mean.new_ones(len(self.mean), side)) for side in sides]
 
     def step(self, gradients: Sequence[Tensor], step: int, rate: float, decay: float) -> None:
         gradient = torch.cat(

@@ -1,0 +1,45 @@
+"""The models that the tables rest on, each trained once and kept in benchmarks/cache.
+
+python -m benchmarks.models DATA NAME...   trains those ahead of time
+"""
+
+import sys
+from pathlib import Path
+
+from nnp_uq.training.fit import train
+
+CACHE = Path(__file__).parent / "cache"
+MEMBERS = range(5)
+
+_TRAINING_FILES = {
+    "acetylacetone": "acetylacetone/train_300K.xyz",
+    "ethanol": "ethanol/train.xyz",
+    "silicon": "silicon/train.xyz",
+}
+_SETTINGS = {
+    "acetylacetone-default": {"minutes": 10},
+    "acetylacetone-accurate": {"minutes": 20, "preset": "accurate"},
+    "acetylacetone-evidential": {"minutes": 5, "estimator": "evidential"},
+    "acetylacetone-sngp": {"minutes": 5, "estimator": "sngp"},
+    "silicon-default": {"minutes": 20},
+    "ethanol-default": {"minutes": 5},
+    **{
+        f"{system}-seed{seed}": {"minutes": 5, "seed": seed}
+        for system in ("acetylacetone", "silicon")
+        for seed in MEMBERS
+    },
+}
+
+
+def trained(data, name):
+    path = CACHE / f"{name}.nnp"
+    if not path.exists():
+        print(f"training {name}", file=sys.stderr, flush=True)
+        source = Path(data) / _TRAINING_FILES[name.partition("-")[0]]
+        train(source, path, backend="compiled", **_SETTINGS[name])
+    return path
+
+
+if __name__ == "__main__":
+    for each in sys.argv[2:]:
+        trained(sys.argv[1], each)

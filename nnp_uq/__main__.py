@@ -1,0 +1,3 @@
+from nnp_uq.cli.app import main
+
+main()

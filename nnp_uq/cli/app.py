@@ -1,0 +1,47 @@
+"""The `nnp-uq` command. Each command imports what it needs, so that help comes at once."""
+
+import logging
+import signal
+import sys
+
+import typer
+
+from nnp_uq.cli import data, md, models
+from nnp_uq.cli.display import ConsoleHandler, say
+from nnp_uq.cli.options import FAILED, INTERRUPTED
+from nnp_uq.errors import NNPError
+
+app = typer.Typer(
+    help="An interatomic potential that knows when it is wrong. Units are Å, eV, fs and K.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    md.md,
+    models.train,
+    models.evaluate,
+    models.calibrate,
+    data.predict,
+    data.label,
+    data.inspect,
+    models.strip,
+):
+    app.command()(command)
+app.command("compile")(models.precompile)
+
+
+def main() -> None:
+    logger = logging.getLogger("nnp_uq")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(ConsoleHandler())
+    # A scheduler's polite kill gets the same clean stop as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except (NNPError, OSError) as error:
+        say(f"Error: {error}", error=True)
+        sys.exit(FAILED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,78 @@
+"""Commands that work through a file of structures."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import nnp_uq
+from nnp_uq.cli import options
+from nnp_uq.cli.display import progress_line, say
+from nnp_uq.cli.options import given
+
+Structures = Annotated[Path, Argument(help="File or database that ASE reads.")]
+
+
+def predict(
+    model: Annotated[Path, Argument(help="Model file (.nnp).")],
+    structures: Structures,
+    output: Annotated[Path, Option("-o", "--output", help="Extended XYZ file to write.")],
+    coverage: Annotated[float, Option(help="Share of errors that the bound is to hold.")] = 0.9,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Predict energies, forces, stresses and uncertainties."""
+    hardware = given(backend=backend, device=device)
+    count = nnp_uq.predict(
+        model, structures, output, coverage=coverage, overwrite=overwrite, **hardware
+    )
+    say(f"Wrote {count} frames to {output}")
+
+
+def label(
+    structures: Structures,
+    output: Annotated[Path, Option("-o", "--output", help="Label store (.db), or an .xyz file.")],
+    reference: Annotated[str, Option(help=options.REFERENCE_HELP)],
+    charge: options.Charge = None,
+    spin: options.Spin = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Label structures with a reference. Repeat the command to resume it."""
+    with progress_line() as show:
+        result = nnp_uq.label(
+            structures,
+            output,
+            reference,
+            charge=charge,
+            spin=spin,
+            overwrite=overwrite,
+            progress=lambda done, total: show(done / total, f"frame {done} of {total}"),
+        )
+    say(f"{result.store}: {result.computed} labels computed, {result.reused} already there")
+    for index, cause in result.failed.items():
+        say(f"Error: frame {index} has no label: {cause}", error=True)
+    if result.failed:
+        raise Exit(options.FAILED)
+
+
+def inspect(
+    path: Annotated[Path, Argument(help="Model, data file, label store or run folder.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of YAML.")] = False,
+    energy_key: options.EnergyKey = None,
+    forces_key: options.ForcesKey = None,
+    stress_key: options.StressKey = None,
+    virial_key: options.VirialKey = None,
+) -> None:
+    """Describe a model, a data file or a run."""
+    import yaml
+
+    keys = given(
+        energy_key=energy_key, forces_key=forces_key, stress_key=stress_key, virial_key=virial_key
+    )
+    facts = nnp_uq.inspect(path, **keys)
+    if as_json:
+        print(json.dumps(facts, indent=2))
+    else:
+        print(yaml.safe_dump(facts, sort_keys=False, allow_unicode=True), end="")

@@ -1,0 +1,139 @@
+"""Commands that make and test models."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import nnp_uq
+from nnp_uq.cli import options
+from nnp_uq.cli.display import progress_line, say
+from nnp_uq.cli.options import configured, given
+from nnp_uq.cli.tables import ERRORS, UNCERTAINTY, config_type_rows, print_table
+
+Model = Annotated[Path, Argument(help="Model file (.nnp).")]
+Data = Annotated[list[Path], Argument(help="Labelled files or databases that ASE reads.")]
+Output = Annotated[Path, Option("-o", "--output", help="Model file to write (.nnp).")]
+
+
+def train(
+    data: Data,
+    output: Output,
+    minutes: Annotated[float | None, Option(help="Time budget. Default: 10.")] = None,
+    steps: Annotated[int | None, Option(help="Step budget, for a repeatable result.")] = None,
+    seed: options.Seed = None,
+    preset: Annotated[str | None, Option(help="default or accurate.")] = None,
+    estimator: Annotated[
+        str | None, Option(help="counted (default), evidential, sngp or ensemble.")
+    ] = None,
+    offsets: Annotated[str | None, Option(help="auto (default), isolated or fitted.")] = None,
+    start_from: Annotated[Path | None, Option(help="Model to go on training.")] = None,
+    energy_key: options.EnergyKey = None,
+    forces_key: options.ForcesKey = None,
+    stress_key: options.StressKey = None,
+    virial_key: options.VirialKey = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    config: options.Config = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train and calibrate a model. Repeat the command to resume it."""
+    from nnp_uq.training.settings import TrainSettings
+
+    flags = given(**{k: v for k, v in locals().items() if k in TrainSettings.model_fields})
+    settings = configured(config, flags)
+    TrainSettings.parse(settings)
+    with progress_line() as show:
+        report = nnp_uq.train(
+            data,
+            output,
+            overwrite=overwrite,
+            progress=lambda now: show(now.done, f"step {now.step}  loss {now.loss:.4f}"),
+            **settings,
+        )
+    rows = {"training": report.training.summary()["overall"]}
+    if report.held_out is not None:
+        summary = report.held_out.summary()
+        rows |= {"held out": summary["overall"], **config_type_rows(summary)}
+    print_table(rows, ERRORS)
+    say(f"Saved {output} after {report.steps} steps and {report.seconds:.0f} s")
+
+
+def evaluate(
+    model: Model,
+    data: Data,
+    json_file: Annotated[Path | None, Option("--json", help="Write every score here.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the plots here (.png, .pdf, .svg).")] = None,
+    energy_key: options.EnergyKey = None,
+    forces_key: options.ForcesKey = None,
+    stress_key: options.StressKey = None,
+    virial_key: options.VirialKey = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Score a model's errors and uncertainties on labelled frames."""
+    from nnp_uq.files import check_output, write_text
+    from nnp_uq.report.evaluation import plot_evaluation
+    from nnp_uq.report.figures import check_picture_name
+
+    for path in filter(None, (json_file, plot)):
+        check_output(path, overwrite, model, *data)
+    if plot is not None:
+        check_picture_name(plot)
+    keys = given(
+        energy_key=energy_key, forces_key=forces_key, stress_key=stress_key, virial_key=virial_key
+    )
+    comparison = nnp_uq.evaluate(model, data, **given(backend=backend, device=device), **keys)
+    summary = comparison.summary()
+    elements = {f"  {symbol} atoms": row for symbol, row in summary["by_element"].items()}
+    rows = {"all": summary["overall"], **elements, **config_type_rows(summary)}
+    print_table(rows, ERRORS)
+    print_table(rows, UNCERTAINTY)
+    if left := summary["force_rmse_after_dropping"]:
+        errors = ", ".join(f"{float(k):.0%}: {1e3 * v:.1f}" for k, v in left.items())
+        say(f"Force RMSE (meV/Å) without the most uncertain frames\n  {errors}")
+    if (covered := summary["overall"]["energy_coverage"]) is not None:
+        say(f"The 90% interval of the total energy covers {covered:.1%} of frames")
+    if json_file is not None:
+        write_text(json_file, json.dumps(summary, indent=2))
+    if plot is not None:
+        plot_evaluation(comparison, plot)
+
+
+def calibrate(
+    model: Model,
+    data: Data,
+    output: Output,
+    energy_key: options.EnergyKey = None,
+    forces_key: options.ForcesKey = None,
+    stress_key: options.StressKey = None,
+    virial_key: options.VirialKey = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Calibrate a copy of a model on frames that it was not trained on."""
+    keys = given(
+        energy_key=energy_key, forces_key=forces_key, stress_key=stress_key, virial_key=virial_key
+    )
+    hardware = given(backend=backend, device=device)
+    count = nnp_uq.calibrate(model, data, output, overwrite=overwrite, **hardware, **keys)
+    say(f"Saved {output}, calibrated on {count} frames")
+
+
+def strip(model: Model, output: Output, overwrite: options.Overwrite = False) -> None:
+    """Copy a model without the frames that it carries, for sharing."""
+    nnp_uq.strip(model, output, overwrite=overwrite)
+    say(f"Saved {output}")
+
+
+def precompile(
+    model: Annotated[Path | None, Argument(help="Model whose architecture to compile.")] = None,
+    preset: Annotated[str | None, Option(help="default or accurate, without a model.")] = None,
+    device: options.Device = None,
+) -> None:
+    """Compile the calculator and the training step ahead of a job."""
+    for path in nnp_uq.precompile(model, **given(preset=preset, device=device)):
+        say(f"Ready: {path}")

@@ -1,0 +1,49 @@
+"""Flags that several commands share, and merging flags with a configuration file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+FAILED, STOPPED, INTERRUPTED = 1, 3, 130
+
+Config = Annotated[Path | None, Option(help="YAML file of settings. Flags take precedence.")]
+Backend = Annotated[str | None, Option(help="auto (default), eager or compiled.")]
+Device = Annotated[str | None, Option(help="auto (default), cpu, cuda or cuda:N.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output file.")]
+Seed = Annotated[int | None, Option(help="Seed of the random numbers. Default: 0.")]
+Charge = Annotated[int | None, Option(help="Total charge, for the reference.")]
+Spin = Annotated[int | None, Option(help="Unpaired electrons, N↑ − N↓, for the reference.")]
+EnergyKey = Annotated[str | None, Option(help="Name of the energy label, in eV.")]
+ForcesKey = Annotated[str | None, Option(help="Name of the forces label, in eV/Å.")]
+StressKey = Annotated[str | None, Option(help="Name of the stress label, in eV/Å³, ASE's sign.")]
+VirialKey = Annotated[str | None, Option(help="Name of the virial label: −stress × volume, eV.")]
+REFERENCE_HELP = (
+    "functional/basis for PySCF, xtb, emt, or a YAML file that names an ASE calculator."
+)
+
+_PATHS = ("structure", "model", "start_from", "replay", "reference")
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None and value != []}
+
+
+def configured(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A path inside the file counts from the file's own folder."""
+    if config is None:
+        return dict(flags)
+    from nnp_uq.settings import read_yaml
+
+    values = read_yaml(config)
+    if "format_version" in values:  # A run folder's run.yaml serves as a configuration too.
+        values = {k: v for k, v in values.items() if k not in ("format_version", "inputs")}
+    for name in _PATHS:
+        value = values.get(name)
+        if isinstance(value, list):
+            values[name] = [config.parent / Path(str(each)).expanduser() for each in value]
+        elif isinstance(value, str) and (name != "reference" or value.endswith((".yaml", ".yml"))):
+            path = config.parent / Path(value).expanduser()
+            values[name] = [path] if name == "replay" else path
+    return {**values, **flags}

@@ -1,0 +1,73 @@
+"""A structure with the labels that it has."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
+
+from nnp_uq.data.graph import Pairs, find_pairs
+from nnp_uq.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    atoms: Atoms
+    energy: float | None = None
+    forces: np.ndarray | None = None
+    stress: np.ndarray | None = None  # Voigt order
+    origin: str = "a frame"  # how messages name it
+    _pairs: dict[float, Pairs] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.atoms)
+
+    @property
+    def config_type(self) -> str:
+        return str(self.atoms.info.get("config_type", "default"))
+
+    @property
+    def is_labelled(self) -> bool:
+        return not (self.energy is None and self.forces is None and self.stress is None)
+
+    @property
+    def is_isolated_atom(self) -> bool:
+        named = self.config_type.lower().replace("_", "") == "isolatedatom"
+        return len(self) == 1 and (named or not self.atoms.pbc.any())
+
+    def pairs(self, cutoff: float) -> Pairs:
+        """Found once, and kept."""
+        if cutoff not in self._pairs:
+            with naming(self.origin):
+                self._pairs[cutoff] = find_pairs(self.atoms, cutoff)
+        return self._pairs[cutoff]
+
+    def results(self) -> dict[str, float | np.ndarray]:
+        """The labels as an ASE calculator would hold them."""
+        labels = {
+            "energy": self.energy,
+            "free_energy": self.energy,
+            "forces": self.forces,
+            "stress": self.stress,
+        }
+        return {name: value for name, value in labels.items() if value is not None}
+
+    def to_atoms(self) -> Atoms:
+        atoms = self.atoms.copy()
+        atoms.calc = SinglePointCalculator(atoms, **self.results())
+        return atoms
+
+
+def elements_of(frames: Sequence[Frame]) -> list[int]:
+    return sorted({number for frame in frames for number in frame.atoms.numbers.tolist()})
+
+
+@contextmanager
+def naming(origin: str) -> Iterator[None]:
+    """Say which frame an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None

@@ -1,0 +1,99 @@
+"""Reading structures from any file or database that ASE knows."""
+
+import io
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import ase.db
+import ase.io
+import numpy as np
+from ase import Atoms
+from ase.io.formats import filetype, ioformats, open_with_compression
+
+from nnp_uq.errors import InputError
+from nnp_uq.files import PathLike
+
+_DATABASE_FORMATS = ("db", "json")
+
+
+def read_structures(path: PathLike) -> list[Atoms]:
+    """Every frame of a file. Messages count frames from 0, as ASE does."""
+    path = Path(path)
+    if not path.exists():
+        raise InputError(f"{path}: no such file")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: name a file of structures")
+    if path.stat().st_size == 0:
+        raise InputError(f"{path} is empty")
+    try:
+        structures = _read(path)
+    except InputError:
+        raise
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except Exception as error:  # ASE's readers raise every kind of exception on a bad file.
+        raise InputError(
+            f"{path} is truncated, damaged or of no known format: {error!r}"
+        ) from error
+    if not structures:
+        raise InputError(f"{path} holds no structure")
+    for index, atoms in enumerate(structures):
+        _check(atoms, f"{path}, frame {index}")
+    return structures
+
+
+def _read(path: Path) -> list[Atoms]:
+    form = filetype(str(path))
+    if form in _DATABASE_FORMATS:
+        return list(_read_database(path, form))
+    if form in ("xyz", "extxyz"):
+        return list(_read_xyz(path))
+    if ioformats[form].acceptsfd and not ioformats[form].isbinary:
+        with _open_text(path) as text:
+            return list(ase.io.iread(text, ":", form))
+    return list(ase.io.iread(str(path), ":", form, do_not_split_by_at_sign=True))
+
+
+def _open_text(path: Path) -> io.TextIOWrapper:
+    return io.TextIOWrapper(open_with_compression(str(path), "rb"), encoding="utf-8-sig")
+
+
+def _read_database(path: Path, form: str) -> Iterator[Atoms]:
+    for row in ase.db.connect(path, type=form, use_lock_file=False).select():
+        atoms = row.toatoms()
+        atoms.info.update(row.data, **row.key_value_pairs)
+        yield atoms
+
+
+def _read_xyz(path: Path) -> Iterator[Atoms]:
+    # Split here, because ASE takes a blank line between frames for the end of the file.
+    with _open_text(path) as text:
+        for index, count in enumerate(line for line in text if line.strip()):
+            where = f"{path}, frame {index}"
+            if not count.strip().isdecimal():
+                raise InputError(
+                    f"{where}: expected a count of atoms, found {count[:60].strip()!r}"
+                )
+            lines = list(islice(text, int(count) + 1))
+            if len(lines) <= int(count) or _ends_inside_a_number(lines[1:]):
+                raise InputError(f"{where}: the file is truncated")
+            try:
+                yield next(ase.io.iread(io.StringIO(count + "".join(lines)), 0, "extxyz"))
+            except Exception as error:
+                raise InputError(f"{where} is truncated or malformed: {error!r}") from error
+
+
+def _ends_inside_a_number(rows: list[str]) -> bool:
+    """A last row without its newline, and with fewer decimals than a fixed-width column."""
+    if len(rows) < 2 or rows[-1].endswith("\n") or not all(row.strip() for row in rows):
+        return False
+    *others, last = (len(row.split()[-1].partition(".")[2]) for row in rows)
+    return len(set(others)) == 1 and others[0] >= 8 and last < others[0]
+
+
+def _check(atoms: Atoms, where: str) -> None:
+    if len(atoms) == 0:
+        raise InputError(f"{where} has no atoms")
+    if not (np.isfinite(atoms.positions).all() and np.isfinite(atoms.cell.array).all()):
+        raise InputError(f"{where}: a position or cell vector is not finite")

@@ -1,0 +1,124 @@
+"""The ways in which one network says how wrong its forces may be.
+
+Each gives an atom's NIG law before calibration. An ensemble combines several networks' laws.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from nnp_uq.data.graph import Graph
+from nnp_uq.model.core import ELEMENT_ROWS
+from nnp_uq.model.exchange import stored
+from nnp_uq.model.layers import Initialiser
+from nnp_uq.model.network import Network
+from nnp_uq.uncertainty.evidence import Leverage
+from nnp_uq.uncertainty.misfit import MisfitHead
+from nnp_uq.uncertainty.nig import NIG
+
+_FORCE_UNIT = 0.1  # eV/Å; calibration sets the true scale
+_NEIGHBOURHOOD = 1.2  # in bond lengths
+# A network's error outgrows a linear model's over this range of leverage.
+_STEEP_LEVERAGE = 50.0
+# An atom whose residual is this many times the mean has not been learned, and is no evidence.
+_UNLEARNED = 10.0
+
+
+class Observation(NamedTuple):
+    """Training atoms as the finished network sees them."""
+
+    graph: Graph
+    features: Tensor
+    forces: Tensor
+    residuals: Tensor  # NaN without a force label
+
+
+class Estimator(nn.Module):
+    def forward(self, network: Network, graph: Graph, features: Tensor, forces: Tensor) -> NIG:
+        raise NotImplementedError
+
+    def fit(self, network: Network, observations: Sequence[Observation], head_steps: int) -> None:
+        """Follow a change of weights. An estimator that trains with them needs nothing."""
+
+
+class CountedEvidence(Estimator):
+    """ν from each element's training atoms; α and β from a head on their residuals."""
+
+    groups: Tensor
+
+    def __init__(self, width: int, elements: Sequence[int], dtype: torch.dtype) -> None:
+        super().__init__()
+        groups = torch.zeros(ELEMENT_ROWS, dtype=torch.int64)
+        groups[list(elements)] = torch.arange(len(elements))
+        self.register_buffer("groups", groups)
+        self.leverage = Leverage(width, len(elements), dtype)
+        self.head = MisfitHead(2, ELEMENT_ROWS, dtype)
+
+    def forward(self, network: Network, graph: Graph, features: Tensor, forces: Tensor) -> NIG:
+        leverage, cues = self._surroundings(network, graph, features, forces)
+        alpha, misfit = self.head(cues, graph.numbers)
+        aleatoric = self.head.level * misfit
+        epistemic = _FORCE_UNIT**2 * self._epistemic(leverage, misfit)
+        return NIG(aleatoric / epistemic, alpha, aleatoric * (alpha - 1))
+
+    def _epistemic(self, leverage: Tensor, misfit: Tensor) -> Tensor:
+        return misfit.sqrt() * (1 + leverage + leverage / (1 / leverage + 1 / _STEEP_LEVERAGE))
+
+    def _surroundings(
+        self, network: Network, graph: Graph, features: Tensor, forces: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Leverage and squared force, averaged over bonded atoms: a force involves them all."""
+        squared = stored(graph.vectors.square().sum(-1))
+        weights = torch.exp(-squared / (_NEIGHBOURHOOD * network.core.bond_lengths(graph)) ** 2)
+        weights = stored(weights * (1 - squared / network.shape.cutoff**2).clamp(min=0))
+
+        def averaged(values: Tensor) -> Tensor:
+            values = stored(values)
+            return (values + (weights * values[graph.neighbours]).sum(1)) / (1 + weights.sum(1))
+
+        leverage = averaged(self.leverage(features, self.groups[graph.numbers]).sqrt()).square()
+        # Symmetry cancels a force and its error together, which invariant features cannot tell.
+        strain = averaged(forces.square().sum(-1)) + 1e-4
+        return leverage, torch.stack([leverage, strain], -1).log()
+
+    def fit(self, network: Network, observations: Sequence[Observation], head_steps: int) -> None:
+        numbers = torch.cat([each.graph.numbers for each in observations])
+        features = torch.cat([each.features for each in observations])
+        residuals = torch.cat([each.residuals for each in observations])
+        errors = residuals.norm(dim=-1)
+        labelled = errors.isfinite()
+        learned = errors <= _UNLEARNED * errors.nanmean() if labelled.any() else ~labelled
+        self.leverage.fit(features[learned], self.groups[numbers[learned]])
+        if labelled.any():
+            cues = torch.cat([self._surroundings(network, *each[:3])[1] for each in observations])
+            self.head.fit(cues[labelled], numbers[labelled], residuals[labelled], head_steps)
+
+
+class GaussianProcess(CountedEvidence):
+    """SNGP: the variance of one process on random Fourier features, shared by the elements."""
+
+    def __init__(self, width: int, dtype: torch.dtype) -> None:
+        super().__init__(width, [0], dtype)
+
+    def _epistemic(self, leverage: Tensor, misfit: Tensor) -> Tensor:
+        return leverage
+
+    def fit(self, network: Network, observations: Sequence[Observation], head_steps: int) -> None:
+        super().fit(network, observations, head_steps=0)
+
+
+class LearnedEvidence(Estimator):
+    """Textbook evidential regression: ν, α and β are outputs, trained with the network."""
+
+    def __init__(self, width: int, draw: Initialiser) -> None:
+        super().__init__()
+        self.hidden = draw.linear(width, 32)
+        self.biases = draw.normal(ELEMENT_ROWS, 32, std=0.3)
+        self.output = draw.linear(32, 3, gain=0.3)
+
+    def forward(self, network: Network, graph: Graph, features: Tensor, forces: Tensor) -> NIG:
+        hidden = nn.functional.silu(features @ self.hidden + self.biases[graph.numbers])
+        nu, alpha, beta = NIG.from_raw(hidden @ self.output)
+        return NIG(nu, alpha + 1e-3, beta * _FORCE_UNIT**2)

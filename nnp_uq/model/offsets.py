@@ -1,0 +1,62 @@
+"""Per-element energy offsets, kept in float64 outside the network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from nnp_uq.model.core import ELEMENT_ROWS
+
+# How far off an offset that the data leave open may be, in eV, when lone atoms anchor it.
+_ANCHORED_DOUBT = 1.0
+
+
+def composition(numbers: np.ndarray) -> np.ndarray:
+    return np.bincount(numbers, minlength=ELEMENT_ROWS).astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class Offsets:
+    energies: np.ndarray = field(default_factory=lambda: np.zeros(ELEMENT_ROWS))
+    # Energies of lone atoms; NaN where none was given.
+    isolated: np.ndarray = field(default_factory=lambda: np.full(ELEMENT_ROWS, np.nan))
+    # Orthonormal rows that span the compositions whose energy has been fitted.
+    fitted: np.ndarray = field(default_factory=lambda: np.zeros((0, ELEMENT_ROWS)))
+
+    @property
+    def binding(self) -> np.ndarray:
+        """What an atom gains on becoming lone, where that is known."""
+        return np.nan_to_num(self.isolated - self.energies)
+
+    def with_isolated(self, energies: dict[int, float]) -> "Offsets":
+        isolated, offsets = self.isolated.copy(), self.energies.copy()
+        for number, energy in energies.items():
+            isolated[number] = energy
+            if not offsets[number]:
+                offsets[number] = energy
+        return replace(self, energies=offsets, isolated=isolated)
+
+    def corrected(self, structures: Sequence[np.ndarray], misses: Sequence[float]) -> "Offsets":
+        """Absorb the part of the missing energies that composition explains."""
+        if not structures:
+            return self
+        counts = np.array([composition(numbers) for numbers in structures])
+        sizes = counts.sum(1)
+        shares, per_atom = counts / sizes[:, None], np.asarray(misses) / sizes
+        # What the data leave open goes to all atoms alike, as a binding energy roughly does.
+        change = per_atom.mean() * shares.any(0)
+        change += np.linalg.lstsq(shares, per_atom - shares @ change, rcond=1e-9)[0]
+        change *= shares.any(0)
+        known = np.vstack([self.fitted, np.unique(shares, axis=0)])
+        _, strengths, rows = np.linalg.svd(known, full_matrices=False)
+        return replace(self, energies=self.energies + change, fitted=rows[strengths > 1e-9])
+
+    def doubt(self, numbers: np.ndarray) -> float:
+        """Uncertainty, in eV, of a total energy whose composition the fit did not determine."""
+        counts = composition(numbers)
+        unexplained = float(np.linalg.norm(counts - (self.fitted @ counts) @ self.fitted))
+        if unexplained < 1e-6 * len(numbers):
+            return 0.0
+        if not np.isnan(self.isolated[numbers]).any():
+            return unexplained * _ANCHORED_DOUBT
+        return unexplained * max(_ANCHORED_DOUBT, 2 * float(np.abs(self.energies).max()))

@@ -1,0 +1,80 @@
+"""The state of a training job, saved so that the same command resumes it after a kill."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.packing import pack_frames
+from nnp_uq.errors import InputError
+from nnp_uq.files import replacing
+from nnp_uq.model.potential import Potential
+from nnp_uq.training.settings import TrainSettings
+from nnp_uq.training.soap import Soap
+
+FORMAT_VERSION = 1
+# These may change between attempts at one job.
+_FREE = {"minutes", "steps", "backend", "device", "start_from"}
+
+
+@dataclass
+class Position:
+    member: int = 0
+    step: int = 0  # of this member
+    total_steps: int = 0
+    seconds: float = 0.0  # spent on the job
+    member_start: float = 0.0  # `seconds` when this member began
+
+
+class Checkpoint:
+    def __init__(self, output: Path, settings: TrainSettings, frames: Sequence[Frame]) -> None:
+        self.path = output.with_name(output.name + ".checkpoint")
+        digest = hashlib.sha256(settings.model_dump_json(exclude=_FREE).encode())
+        for values in pack_frames(frames).values():
+            digest.update(values.tobytes())
+        if settings.start_from is not None:
+            digest.update(settings.start_from.read_bytes())
+        self._job = digest.hexdigest()
+        self._optimiser: dict[str, torch.Tensor] = {}
+
+    def save(self, members: Sequence[Potential], optimiser: Soap, position: Position) -> None:
+        tensors = {f"optimiser/{name}": each for name, each in optimiser.state().items()}
+        for index, member in enumerate(members):
+            tensors |= {f"{index}/{name}": each for name, each in member.named_parameters()}
+        record = {"format_version": FORMAT_VERSION, "job": self._job, **asdict(position)}
+        with replacing(self.path) as scratch:
+            on_cpu = {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
+            scratch.write_bytes(save(on_cpu, {"position": json.dumps(record)}))
+
+    @torch.no_grad()
+    def restore(self, members: Sequence[Potential]) -> Position:
+        """Load the weights, if an earlier attempt left any."""
+        if not self.path.exists():
+            return Position()
+        try:
+            with safe_open(self.path, "pt") as file:
+                record = json.loads(file.metadata()["position"])
+                if (record.pop("format_version"), record.pop("job")) != (FORMAT_VERSION, self._job):
+                    raise InputError(
+                        f"{self.path} holds an unfinished training with other data or settings: "
+                        "repeat that command, or delete the file to start anew"
+                    )
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except (SafetensorError, KeyError, TypeError) as error:
+            raise InputError(f"{self.path} is damaged: delete it to start anew ({error})") from None
+        for index, member in enumerate(members):
+            for name, weight in member.named_parameters():
+                weight.copy_(tensors[f"{index}/{name}"])
+        self._optimiser = tensors
+        return Position(**record)
+
+    def restore_optimiser(self, optimiser: Soap, steps: int) -> None:
+        for name, tensor in optimiser.state().items():
+            tensor.copy_(self._optimiser[f"optimiser/{name}"])
+        optimiser.steps = steps

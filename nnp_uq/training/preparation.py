@@ -1,0 +1,154 @@
+"""From data files and settings to an untrained or inherited model, with its frames split."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from nnp_uq.backends.evaluator import Evaluator
+from nnp_uq.data.frames import Frame, elements_of
+from nnp_uq.data.labels import read_frames
+from nnp_uq.data.level import Level
+from nnp_uq.data.store import fingerprint, level_of_files
+from nnp_uq.errors import InputError
+from nnp_uq.model.file import load_model
+from nnp_uq.model.model import Model
+from nnp_uq.model.offsets import Offsets
+from nnp_uq.training.scoring import fit_offsets, for_elements
+from nnp_uq.training.settings import TrainSettings
+from nnp_uq.training.split import MAX_HELD_OUT, hold_out, spread
+from nnp_uq.training.trainer import new_potential, set_binding
+
+log = logging.getLogger(__name__)
+
+# A model that misses most energies by more than this, in eV per atom, is of another level.
+OTHER_LEVEL_GAP = 0.5
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Model
+    training: list[Frame]
+    held_out: list[Frame]
+
+
+def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
+    level = level_of_files(paths)
+    frames = read_frames(paths, settings)
+    isolated = _isolated_energies(frames) if settings.offsets != "fitted" else {}
+    frames = [frame for frame in frames if not frame.is_isolated_atom]
+    if not frames:
+        raise InputError("the data hold isolated atoms only")
+    _check_one_state(frames)
+    start = None if settings.start_from is None else _starting_model(settings)
+    shape = settings.shape if start is None else start.shape
+    for frame in frames:
+        frame.pairs(shape.cutoff)
+
+    inherits = start is not None and settings.replay and _same_level(start, level, frames)
+    training, held = hold_out(frames, settings.held_out, start.replay if start else ())
+    offsets = Offsets()
+    if start is not None and inherits:
+        given = {fingerprint(frame.atoms) for frame in frames}
+        training += [f for f in start.replay if fingerprint(f.atoms) not in given]
+        held += [f for f in start.held_out if fingerprint(f.atoms) not in given]
+        offsets = start.offsets
+        level = level if level == start.level else None
+    elements = elements_of(training)
+    held = spread([f for f in held if set(f.atoms.numbers) <= set(elements)], MAX_HELD_OUT)
+    offsets = offsets.with_isolated(isolated)
+    _check_isolated(offsets, elements, settings)
+
+    if start is None:
+        count = settings.members if settings.estimator == "ensemble" else 1
+        members = [new_potential(shape, training, settings.seed + i) for i in range(count)]
+    else:
+        members = start.members
+    model = Model([for_elements(m, elements) for m in members], elements, offsets, level=level)
+    return Job(with_fitted_offsets(model, training, trained=start is not None), training, held)
+
+
+def with_fitted_offsets(model: Model, frames: Sequence[Frame], trained: bool) -> Model:
+    """Start from offsets that leave the network only the differences between frames to learn."""
+    for member in model.members:
+        set_binding(member, model.offsets)
+    learned = [0.0] * len(frames)
+    if trained:
+        frames = spread(frames, 2000)
+        predictions = Evaluator(replace(model, offsets=Offsets())).predict_frames(frames)
+        learned = [prediction.energy for prediction in predictions]
+    offsets = fit_offsets(model.offsets, frames, learned)
+    for member in model.members:
+        set_binding(member, offsets)
+    return replace(model, offsets=offsets)
+
+
+def _starting_model(settings: TrainSettings) -> Model:
+    assert settings.start_from is not None
+    start = load_model(settings.start_from)
+    given = settings.model_fields_set
+    estimator = "ensemble" if len(start.members) > 1 else start.shape.estimator
+    reshaped = settings.shape.model_copy(update={"estimator": start.shape.estimator}) != start.shape
+    if (
+        (given & {"preset", "architecture"} and reshaped)
+        or ("estimator" in given and settings.estimator != estimator)
+        or ("members" in given and settings.members != len(start.members))
+    ):
+        raise InputError(
+            f"training from {settings.start_from} keeps its architecture, estimator and members"
+        )
+    return start
+
+
+def _same_level(start: Model, level: Level | None, frames: Sequence[Frame]) -> bool:
+    if start.level is not None and level is not None:
+        same = start.level == level
+    else:
+        known = [
+            frame
+            for frame in frames
+            if frame.energy is not None
+            and set(frame.atoms.numbers) <= set(start.elements)
+            and start.offsets.doubt(frame.atoms.numbers) == 0
+        ]
+        known = spread(known, 20)
+        pairs = zip(known, Evaluator(start).predict_frames(known), strict=True)
+        gaps = [abs(p.energy - (f.energy or 0.0)) / len(f) for f, p in pairs]
+        same = not gaps or bool(np.median(gaps) < OTHER_LEVEL_GAP)
+    if not same:
+        log.warning("The starting model is of another level of theory: using its weights only")
+    return same
+
+
+def _isolated_energies(frames: Sequence[Frame]) -> dict[int, float]:
+    energies: dict[int, float] = {}
+    for frame in frames:
+        if frame.is_isolated_atom and frame.energy is not None:
+            number = int(frame.atoms.numbers[0])
+            if abs(energies.setdefault(number, frame.energy) - frame.energy) > 1e-3:
+                raise InputError(
+                    f"{frame.origin}: a second, different energy for a lone "
+                    f"{chemical_symbols[number]} atom"
+                )
+    return energies
+
+
+def _check_isolated(offsets: Offsets, elements: Sequence[int], settings: TrainSettings) -> None:
+    missing = [chemical_symbols[z] for z in elements if np.isnan(offsets.isolated[z])]
+    # With some but not all, the fit would spread the missing atoms' energies over the others.
+    if missing and (settings.offsets == "isolated" or len(missing) < len(elements)):
+        if settings.offsets == "isolated":
+            raise InputError(f"the data have no isolated-atom energy for {', '.join(missing)}")
+        log.warning("No isolated-atom energy for %s: fitting the offset", ", ".join(missing))
+
+
+def _check_one_state(frames: Sequence[Frame]) -> None:
+    charges = {str(f.atoms.info["charge"]) for f in frames if "charge" in f.atoms.info}
+    if len(charges) > 1:
+        log.warning(
+            "The frames have charges %s, and the network sees only elements and positions",
+            ", ".join(sorted(charges)),
+        )

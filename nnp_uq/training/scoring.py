@@ -1,0 +1,88 @@
+"""Bringing a model's offsets, evidence and calibration in line with its weights."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from nnp_uq.backends.evaluator import Evaluator, in_batches
+from nnp_uq.backends.hardware import threads_for
+from nnp_uq.backends.inference import ENERGY, FORCES
+from nnp_uq.backends.prediction import Prediction
+from nnp_uq.data.frames import Frame
+from nnp_uq.model.core import ELEMENT_ROWS
+from nnp_uq.model.estimators import Observation
+from nnp_uq.model.model import Model
+from nnp_uq.model.offsets import Offsets
+from nnp_uq.model.potential import Potential
+from nnp_uq.training.trainer import set_binding
+from nnp_uq.uncertainty.calibration import Calibration, Score
+
+
+def fit_offsets(offsets: Offsets, frames: Sequence[Frame], learned: Iterable[float]) -> Offsets:
+    """Make the offsets take up what is left of each label after the network's `learned` share."""
+    known = [
+        (frame.atoms.numbers, frame.energy - share - offsets.energies[frame.atoms.numbers].sum())
+        for frame, share in zip(frames, learned, strict=True)
+        if frame.energy is not None
+    ]
+    return offsets.corrected([numbers for numbers, _ in known], [miss for _, miss in known])
+
+
+def for_elements(potential: Potential, elements: Sequence[int]) -> Potential:
+    """A copy on the CPU with the same weights, and with no evidence yet."""
+    copy = Potential(potential.network.shape, elements)
+    state = potential.state_dict()
+    evidence = ("estimator.leverage.", "estimator.groups")
+    copy.load_state_dict({k: v for k, v in state.items() if not k.startswith(evidence)}, False)
+    return copy
+
+
+def with_evidence(evaluator: Evaluator, frames: Sequence[Frame], head_steps: int) -> Model:
+    """The evaluator's model, with evidence and offsets from frames that its weights have learned."""
+    model = evaluator.model
+    observations: list[list[Observation]] = [[] for _ in model.members]
+    learned: list[float] = []
+    for batch in in_batches(frames):
+        graph = evaluator.graph([frame.pairs(model.shape.cutoff) for frame in batch])
+        labels = [np.full((len(f), 3), np.nan) if f.forces is None else f.forces for f in batch]
+        forces = torch.from_numpy(np.concatenate(labels)).float()
+        responses = evaluator.respond(graph)
+        graph = graph.to(torch.device("cpu"), torch.float32)
+        for own, (table, features) in zip(observations, responses, strict=True):
+            predicted = table[:, FORCES].cpu().float()
+            own.append(Observation(graph, features.cpu().float(), predicted, predicted - forces))
+        energies = torch.stack([table[:, ENERGY] for table, _ in responses]).double().mean(0)
+        learned += [part.sum().item() for part in energies.split([len(f) for f in batch])]
+
+    offsets = fit_offsets(model.offsets, frames, learned)
+    members = [for_elements(member, model.elements) for member in model.members]
+    for member, own in zip(members, observations, strict=True):
+        set_binding(member, offsets)
+        with threads_for(0):  # Many small operations.
+            member.estimator.fit(member.network, own, head_steps)
+    return replace(model, members=members, offsets=offsets)
+
+
+def score(model: Model, frame: Frame, prediction: Prediction) -> Score:
+    assert frame.forces is not None
+    numbers = frame.atoms.numbers
+    has_total = frame.energy is not None and model.offsets.doubt(numbers) == 0
+    return Score(
+        numbers,
+        prediction.epistemic / model.calibration.scales[numbers],
+        np.linalg.norm(prediction.forces - frame.forces, axis=1),
+        prediction.energy - (frame.energy or 0.0) if has_total else np.nan,
+    )
+
+
+def calibrated(
+    evaluator: Evaluator, held_out: Sequence[Frame], trials: Sequence[Score] = ()
+) -> Model:
+    """The evaluator's model, calibrated on frames that it has not learned."""
+    model = evaluator.model
+    frames = [frame for frame in held_out if frame.forces is not None]
+    predictions = evaluator.predict_frames(frames)
+    scores = [score(model, *pair) for pair in zip(frames, predictions, strict=True)]
+    return replace(model, calibration=Calibration.fit([*scores, *trials], ELEMENT_ROWS))

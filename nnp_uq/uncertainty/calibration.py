@@ -1,0 +1,89 @@
+"""From a raw uncertainty to one that matches the errors on held-out data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+# The fewest frames for which a 90% conformal bound is finite.
+MIN_FRAMES = 9
+# A group's own scale counts as much as the common one once it has this many items.
+_SHRINKAGE = 30
+# The share of the variance of a total that is common to the items of a group.
+_COHERENCE = 0.5
+_LEAST_SHARE = 0.7
+_MAX_RATIOS = 20_000
+_TINY = 1e-12
+
+
+class Score(NamedTuple):
+    """One frame that the model had not seen: what it expected, and how wrong it was."""
+
+    groups: np.ndarray  # (n,)
+    raw: np.ndarray  # (n,) uncalibrated standard deviation of one of three components
+    errors: np.ndarray  # (n,) length of the error
+    total_error: float  # of the sum over the frame; NaN if it has no label
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    scales: np.ndarray  # per group; scale × raw has the RMS of an error component
+    ratios: np.ndarray = field(default_factory=lambda: np.zeros(0))  # sorted error / (scale × raw)
+    frames: int = 0
+    total_scale: float = math.inf
+
+    @classmethod
+    def fit(cls, scores: Sequence[Score], groups: int) -> "Calibration":
+        if not scores:
+            return cls(np.ones(groups))
+        group, raw, errors = (np.concatenate([score[i] for score in scores]) for i in range(3))
+        scales = _scales(group, raw, errors, groups)
+        ratios = np.sort(errors / (scales[group] * raw))
+        if len(ratios) > _MAX_RATIOS:
+            ratios = np.quantile(
+                ratios, np.arange(1, _MAX_RATIOS + 1) / _MAX_RATIOS, method="higher"
+            )
+        totals = [
+            score.total_error / _pooled(score.groups, scales[score.groups] * score.raw)
+            for score in scores
+            if math.isfinite(score.total_error)
+        ]
+        enough = len(totals) >= MIN_FRAMES
+        total_scale = math.sqrt(np.mean(np.square(totals)) + _TINY) if enough else math.inf
+        return cls(scales, ratios, len(scores), total_scale)
+
+    @property
+    def is_established(self) -> bool:
+        return self.frames >= MIN_FRAMES
+
+    def bound_factor(self, coverage: float) -> float:
+        """The multiple of a calibrated deviation that holds this share of error lengths.
+
+        The items of one frame are not independent, so the conformal margin counts frames.
+        """
+        level = coverage * (self.frames + 1) / max(self.frames, 1)
+        if level > 1 + 1e-9 or not self.is_established:
+            return math.inf
+        return float(self.ratios[min(math.ceil(level * len(self.ratios)), len(self.ratios)) - 1])
+
+    def total_deviation(self, groups: np.ndarray, deviations: np.ndarray) -> float:
+        return self.total_scale * _pooled(groups, deviations)
+
+
+def _scales(group: np.ndarray, raw: np.ndarray, errors: np.ndarray, groups: int) -> np.ndarray:
+    # Groups are set against each other by mean ratios, which one far outlier does not decide.
+    ratios = errors / raw
+    sums, counts = np.bincount(group, ratios, groups), np.bincount(group, minlength=groups)
+    relative = (sums + _SHRINKAGE * ratios.mean()) / (counts + _SHRINKAGE) + _TINY
+    common = (np.mean(errors**2) / 3 + _TINY) / np.mean((relative[group] * raw) ** 2)
+    # One far outlier can own the mean of raw², and would talk all other uncertainties down.
+    typical = np.mean((ratios / relative[group]) ** 2) / 3
+    return relative * math.sqrt(max(common, _LEAST_SHARE * typical))
+
+
+def _pooled(groups: np.ndarray, deviations: np.ndarray) -> float:
+    """Between the root of the sum of squares and the sum: errors of like items add coherently."""
+    sums = np.bincount(groups, deviations)
+    return math.sqrt((1 - _COHERENCE) * (deviations @ deviations) + _COHERENCE * (sums @ sums))

@@ -1,0 +1,51 @@
+"""Evidence counted from the data: how far features lie from those that a model has learned."""
+
+import torch
+from torch import Tensor, nn
+
+# Of the mean variance of a feature. Smaller values gain nothing, and float32 starts to show.
+_RIDGE = 1e-6
+# Of the mean square of a feature: features that never varied still count as varying this much.
+_RESOLUTION = 1e-9
+
+
+class Leverage(nn.Module):
+    """φᵀΛ⁻¹φ, with Λ the Gram matrix of the centred features of each group's training items.
+
+    It is scaled to average 1 over a large training set. Centring makes all-zero features, which
+    a plain Gram matrix would trust most, as foreign as they are.
+    """
+
+    centres: Tensor
+    whitening: Tensor
+    floors: Tensor
+
+    def __init__(self, features: int, groups: int = 1, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.register_buffer("centres", torch.zeros(groups, features, dtype=dtype))
+        self.register_buffer("whitening", torch.eye(features, dtype=dtype).repeat(groups, 1, 1))
+        self.register_buffer("floors", torch.ones(groups, dtype=dtype))
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, groups: Tensor) -> None:
+        """A group without items keeps no trust at all."""
+        width = features.shape[1]
+        identity = torch.eye(width, dtype=torch.float64, device=features.device)
+        for group in range(len(self.floors)):
+            own = features[groups == group].double()
+            if len(own) == 0:
+                self.whitening[group], self.floors[group] = 0, 1 / _RIDGE
+                continue
+            centre = own.mean(0)
+            gram = (own - centre).T @ (own - centre)
+            ridge = _RIDGE * gram.diagonal().mean() + _RESOLUTION * own.square().sum() / width
+            factor = torch.linalg.cholesky(gram + (ridge + 1e-12) * identity)
+            inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+            self.centres[group] = centre
+            self.whitening[group] = inverse.T * (len(own) / width) ** 0.5
+            self.floors[group] = 1 / width
+
+    def forward(self, features: Tensor, groups: Tensor) -> Tensor:
+        centred = features - self.centres[groups]
+        in_every_group = (centred @ self.whitening).square().sum(-1)
+        return in_every_group.gather(0, groups[None])[0] + self.floors[groups]

@@ -1,0 +1,76 @@
+"""Testing a model on labelled frames, and calibrating it anew on them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from nnp_uq.backends.evaluator import Evaluator
+from nnp_uq.backends.programs import BackendName
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.labels import LabelKeys, read_frames
+from nnp_uq.data.level import check_same_level
+from nnp_uq.data.store import fingerprint, level_of_files
+from nnp_uq.errors import InputError
+from nnp_uq.files import PathLike, as_paths, check_output
+from nnp_uq.model.file import load_model, save_model
+from nnp_uq.model.model import Model
+from nnp_uq.training.comparison import Comparison
+from nnp_uq.training.scoring import calibrated
+from nnp_uq.training.split import MAX_HELD_OUT, spread
+from nnp_uq.uncertainty.calibration import MIN_FRAMES
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    model: PathLike,
+    data: PathLike | Sequence[PathLike],
+    *,
+    backend: BackendName = "auto",
+    device: str = "auto",
+    **keys: Any,
+) -> Comparison:
+    """Compare a model with labels; `.summary()` gives the scores. Keywords: `LabelKeys`."""
+    loaded = load_model(model)
+    frames = read_frames(as_paths(data), LabelKeys.parse(keys))
+    predictions = Evaluator(loaded, backend, device).predict_frames(frames)
+    return Comparison.of(frames, predictions, loaded.calibration)
+
+
+def calibrate(
+    model: PathLike,
+    data: PathLike | Sequence[PathLike],
+    output: PathLike,
+    *,
+    backend: BackendName = "auto",
+    device: str = "auto",
+    overwrite: bool = False,
+    **keys: Any,
+) -> int:
+    """Save a copy whose uncertainties are calibrated on `data`; return the frames used."""
+    paths = as_paths(data)
+    check_output(output, overwrite, model, *paths)
+    loaded = load_model(model)
+    check_same_level(loaded.level, level_of_files(paths), str(model), "the data")
+    frames = _unseen(loaded, read_frames(paths, LabelKeys.parse(keys)))
+    result = calibrated(Evaluator(loaded, backend, device), frames)
+    # A stripped model stays free of frames.
+    kept = spread(frames, MAX_HELD_OUT) if loaded.replay else []
+    save_model(replace(result, held_out=kept, trials=[]), output)
+    return len(frames)
+
+
+def _unseen(model: Model, frames: list[Frame]) -> list[Frame]:
+    learned = {fingerprint(frame.atoms) for frame in model.replay}
+    unseen = [f for f in frames if fingerprint(f.atoms) not in learned and not f.is_isolated_atom]
+    if any(fingerprint(frame.atoms) in learned for frame in frames):
+        raise InputError(
+            "the model was trained on some of these frames, which would make it overconfident: "
+            "calibrate on frames that it has not seen"
+        )
+    if (count := sum(frame.forces is not None for frame in unseen)) < MIN_FRAMES:
+        raise InputError(
+            f"calibration needs {MIN_FRAMES} frames with forces, and there are {count}"
+        )
+    return unseen

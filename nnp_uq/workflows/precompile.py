@@ -1,0 +1,26 @@
+"""Filling the cache of compiled graphs ahead of a job."""
+
+from pathlib import Path
+
+from nnp_uq.backends.hardware import choose_device
+from nnp_uq.backends.inference import inference
+from nnp_uq.backends.programs import Program, build, start_build
+from nnp_uq.files import PathLike
+from nnp_uq.model.file import load_model
+from nnp_uq.training.settings import TrainSettings
+from nnp_uq.training.step import training
+
+
+def precompile(
+    model: PathLike | None = None, *, preset: str = "default", device: str = "auto"
+) -> list[Path]:
+    """Compile the calculator and the training step of a model's architecture, or of a preset."""
+    shape = load_model(model).shape if model else TrainSettings.parse({"preset": preset}).shape
+    chosen = choose_device(device)
+    programs = [Program.of(recipe, shape, "float32", chosen) for recipe in (inference, training)]
+    for program in programs:
+        if not program.path.exists():
+            start_build(program)
+    for program in programs:
+        build(program)
+    return [program.path for program in programs]
