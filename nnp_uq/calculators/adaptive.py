@@ -32,7 +32,7 @@ from nnp_uq.training.student import Student
 
 log = logging.getLogger(__name__)
 
-DEFAULT_THRESHOLD = 0.05
+DEFAULT_THRESHOLD = 0.1
 _RATTLE = 0.04  # Å
 _FIRST_FRAMES = 3
 _MAX_RATTLES = 20

@@ -64,7 +64,7 @@ class Learner:
         ]
 
     def update(self, new: Sequence[Frame], trials: Sequence[Score]) -> Model:
-        """Learn `new`; `trials` are the model's scores on them from before. The evaluator follows."""
+        """Learn `new`, on which the model scored `trials`. The evaluator takes the result."""
         evaluator, before = self.evaluator, self.evaluator.model
         try:
             model = self._learned(before, new)

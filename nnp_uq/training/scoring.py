@@ -40,7 +40,7 @@ def for_elements(potential: Potential, elements: Sequence[int]) -> Potential:
 
 
 def with_evidence(evaluator: Evaluator, frames: Sequence[Frame], head_steps: int) -> Model:
-    """The evaluator's model, with evidence and offsets from frames that its weights have learned."""
+    """The evaluator's model, with evidence and offsets from frames that it has learned."""
     model = evaluator.model
     observations: list[list[Observation]] = [[] for _ in model.members]
     learned: list[float] = []

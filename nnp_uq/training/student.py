@@ -108,6 +108,7 @@ class Student:
         marks = {"ancestor": self._ancestor, "last_label": fingerprint(frames[-1].atoms)}
         evaluator.use(replace(model, history=model.history.model_copy(update=marks)))
         save_model(evaluator.model, self._output)
+        self.is_beginner &= not model.calibration.is_established
         self.seconds += time.monotonic() - started
 
     def _descendant(self) -> Model | None:

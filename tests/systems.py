@@ -1,0 +1,74 @@
+"""Structures and labels for the tests. EMT and PySCF label them on the spot."""
+
+import numpy as np
+from ase import Atoms
+from ase.build import bulk, fcc111
+from ase.calculators.emt import EMT
+from ase.calculators.singlepoint import SinglePointCalculator
+from ase.cluster import Icosahedron
+
+TINY = {"channels": 4, "hidden": 8, "radial_hidden": 4, "degrees": (2, 1), "cutoff": 4.0}
+
+
+def alloy(atoms, seed, spread):
+    atoms.symbols[::3] = "Au"
+    atoms.rattle(spread, seed=seed)
+    return atoms
+
+
+def crystal(seed=0, spread=0.08):
+    atoms = bulk("Cu", a=3.75, cubic=True)
+    strain = np.random.default_rng(seed).normal(0, 0.01, (3, 3))
+    atoms.set_cell(atoms.cell @ (np.eye(3) + strain), scale_atoms=True)
+    return alloy(atoms, seed, spread)
+
+
+def skewed_cell(seed=0):
+    """Two atoms in a cell far smaller than the cutoff, with a needlessly oblique basis."""
+    atoms = bulk("Cu", a=3.8) * (2, 1, 1)
+    atoms.set_cell(np.array([[1, 0, 0], [1, 1, 0], [-1, 2, 1]]) @ atoms.cell.array)
+    return alloy(atoms, seed, 0.1)
+
+
+def slab(seed=0):
+    return alloy(fcc111("Cu", (2, 1, 2), a=3.75, vacuum=4.0), seed, 0.08)
+
+
+def cluster(seed=0, spread=0.08):
+    shell = Icosahedron("Cu", 2, latticeconstant=3.7)
+    return alloy(Atoms(shell.numbers, shell.positions), seed, spread)
+
+
+def labelled(atoms):
+    atoms = atoms.copy()
+    atoms.calc = EMT()
+    results = {"energy": atoms.get_potential_energy(), "forces": atoms.get_forces()}
+    if atoms.pbc.all():
+        results["stress"] = atoms.get_stress()
+    atoms.calc = SinglePointCalculator(atoms, **results)
+    return atoms
+
+
+def data_set(count, first_seed=0, spread=0.08):
+    frames = []
+    for seed in range(first_seed, first_seed + count):
+        make = cluster if seed % 3 == 0 else crystal
+        frames.append(labelled(make(seed, spread)))
+        frames[-1].info["config_type"] = make.__name__
+    return frames
+
+
+class CountingEMT(EMT):
+    """EMT that counts its calls, and can be made to fail from a given one on."""
+
+    def __init__(self, fail_from=None, failure=None):
+        super().__init__()
+        self.calls, self.fail_from, self.failure = 0, fail_from, failure
+
+    def calculate(self, *arguments, **keywords):
+        self.calls += 1
+        super().calculate(*arguments, **keywords)
+        if self.fail_from is not None and self.calls >= self.fail_from:
+            if self.failure is not None:
+                raise self.failure
+            self.results["forces"] = np.full_like(self.results["forces"], np.nan)

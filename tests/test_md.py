@@ -1,0 +1,157 @@
+import csv
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import ase.io
+import numpy as np
+import pytest
+from ase.calculators.emt import EMT
+from ase.constraints import FixAtoms
+
+import nnp_uq
+from nnp_uq.data.store import LabelStore, fingerprint
+from nnp_uq.errors import InputError, ReferenceFailed
+from nnp_uq.workflows.run_folder import RunFolder
+from tests.systems import cluster, slab
+
+
+@pytest.fixture
+def md(model_file, tmp_path):
+    ase.io.write(tmp_path / "start.xyz", cluster(spread=0.03))
+
+    def run(name="run", **settings):
+        defaults = {"structure": tmp_path / "start.xyz", "model": model_file, "backend": "compiled"}
+        defaults |= {"steps": 40, "temperature": 300, "timestep": 4, "interval": 5}
+        return nnp_uq.run_md(tmp_path / name, **defaults | settings)
+
+    return run
+
+
+def column(run, name, kind=float):
+    with (run / "steps.csv").open() as file:
+        return np.array([kind(row[name]) for row in csv.DictReader(file)])
+
+
+def test_a_run_writes_its_folder(md, tmp_path, model_file):
+    assert md().status == "finished"
+    run = tmp_path / "run"
+    frames = ase.io.read(run / "trajectory.xyz", ":")
+    assert [frame.info["step"] for frame in frames] == list(range(0, 41, 5))
+    assert {frame.info["source"] for frame in frames} == {"nnp"}
+    doubts = [frame.arrays["epistemic"].max() for frame in frames]
+    np.testing.assert_allclose(doubts, column(run, "max_epistemic")[::5], atol=1e-7)
+    assert json.loads((run / "summary.json").read_text())["steps"] == 40
+    assert (run / "model.nnp").read_bytes() == model_file.read_bytes()
+
+
+def test_langevin_holds_the_temperature_and_nve_the_energy(md, tmp_path):
+    md("hot", steps=2500, temperature=250, friction=0.05, interval=1000)
+    assert column(tmp_path / "hot", "temperature")[200:].mean() == pytest.approx(250, rel=0.06)
+    md("nve", steps=300, integrator="nve", timestep=2)
+    total, potential = (
+        column(tmp_path / "nve", f"{name}_energy") for name in ("total", "potential")
+    )
+    assert np.ptp(total) < 0.01 * np.ptp(potential)
+
+
+def test_fixed_atoms_stay_put(md, tmp_path):
+    atoms = slab()
+    atoms.set_constraint(FixAtoms([0, 1]))
+    ase.io.write(tmp_path / "slab.xyz", atoms)
+    md(structure=tmp_path / "slab.xyz")
+    moved = np.abs(ase.io.read(tmp_path / "run/trajectory.xyz").positions - atoms.positions).max(1)
+    assert moved[:2].max() < 1e-7 < 1e-3 < moved[2:].min()
+
+
+@pytest.mark.parametrize("integrator", ["langevin", "nve"])
+def test_a_resumed_run_equals_the_unbroken_one(md, tmp_path, integrator):
+    def interrupt(record):
+        if record.step == 23:
+            raise KeyboardInterrupt
+
+    md("whole", integrator=integrator)
+    md(steps=12, integrator=integrator)
+    with pytest.raises(KeyboardInterrupt):
+        md(progress=interrupt, integrator=integrator)
+    with (tmp_path / "run/trajectory.xyz").open("a") as file:
+        file.write("13\ntorn by a kill")
+    md(integrator=integrator)
+    for name in ("trajectory.xyz", "steps.csv"):
+        assert (tmp_path / "run" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def test_a_model_alone_stops_at_the_threshold_and_a_reference_takes_it_on(md, tmp_path):
+    settings = {"temperature": 2500, "threshold": 0.08, "steps": 60}
+    summary = md(**settings)
+    doubts = column(tmp_path / "run", "max_epistemic")
+    assert summary.status == "stopped" and "past the threshold" in summary.reason
+    assert doubts[:-1].max() <= 0.08 < doubts[-1]
+    assert ase.io.read(tmp_path / "run/stopped.xyz").info["step"] == summary.steps + 1
+
+    assert md(**settings, reference="emt", learn=False).status == "finished"
+    assert column(tmp_path / "run", "step", int).tolist() == list(range(61))
+    assert column(tmp_path / "run", "source", str)[summary.steps + 1] == "reference"
+
+
+def test_a_threshold_of_zero_gives_the_references_dynamics(md, tmp_path):
+    summary = md(reference="emt", threshold=0, learn=False, steps=10)
+    assert summary.handoffs == summary.reference_calls == 11
+    last = ase.io.read(tmp_path / "run/trajectory.xyz")
+    np.testing.assert_allclose(last.get_forces(), EMT().get_forces(last), atol=1e-6)
+
+
+def test_a_failed_reference_stops_the_run_ready_to_resume(md, tmp_path):
+    def reference(**arguments):
+        return {"calculator": "tests.systems.CountingEMT", "arguments": arguments}
+
+    with pytest.raises(ReferenceFailed):
+        md(reference=reference(fail_from=4), threshold=0, learn=False, steps=6)
+    assert nnp_uq.inspect(tmp_path / "run")["status"] == "failed"
+    assert len(LabelStore(tmp_path / "run/labels.db")) == 3
+    assert md(reference=reference(), threshold=0, learn=False, steps=6).reference_calls == 7
+
+
+def test_another_run_is_refused_and_the_folder_left_alone(md, tmp_path):
+    md()
+    before = {path: path.read_bytes() for path in (tmp_path / "run").iterdir()}
+    ase.io.write(tmp_path / "other.xyz", cluster(9))
+    for change, message in [
+        ({"temperature": 400}, "temperature = 300.0, which cannot change"),
+        ({"structure": tmp_path / "other.xyz"}, "another structure"),
+        ({"steps": 10}, "already run 40 steps"),
+        ({"thresold": 1}, "unknown setting 'thresold'"),
+        ({"charge": 1}, "cannot take charge 1"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            md(**change)
+    with RunFolder(tmp_path / "run").claimed(), pytest.raises(InputError, match="in use"):
+        md(steps=50)
+    assert before == {path: path.read_bytes() for path in (tmp_path / "run").iterdir()}
+    with pytest.raises(InputError, match="holds other files"):
+        md(".")
+
+
+def test_a_learning_run_survives_kills(tmp_path):
+    ase.io.write(tmp_path / "start.xyz", cluster(spread=0.03))
+    (tmp_path / "quick.yaml").write_text("learning: {steps: 20, batch_atoms: 13}\n")
+    command = [sys.executable, "-m", "nnp_uq", "md", "start.xyz", "-o", "run", "--reference", "emt"]
+    command += ["--steps", "150", "--temperature", "900", "--timestep", "4", "--threshold", "0.1", "--interval", "1"]
+    command += ["--config", "quick.yaml"]
+    store, kept = tmp_path / "run/labels.db", []
+    for kill, labels in [(signal.SIGKILL, 5), (signal.SIGTERM, 13), (signal.SIGKILL, 15)]:
+        process = subprocess.Popen(command, cwd=tmp_path)
+        while not store.exists() or len(LabelStore(store)) < labels:
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.send_signal(kill)
+        assert process.wait() == (130 if kill == signal.SIGTERM else -kill)
+        kept = [fingerprint(frame.atoms) for frame in LabelStore(store).frames()]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    stored = [fingerprint(frame.atoms) for frame in LabelStore(store).frames()]
+    assert stored[: len(kept)] == kept and len(set(stored)) == len(stored)
+    frames = ase.io.read(tmp_path / "run/trajectory.xyz", ":")
+    assert [frame.info["step"] for frame in frames] == list(range(151))
+    assert nnp_uq.inspect(tmp_path / "run/model.nnp")["replay_frames"] == len(stored)

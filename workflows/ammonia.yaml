@@ -1,0 +1,8 @@
+# The demo: ammonia learned from nothing against DFT.
+#   nnp-uq md --config workflows/ammonia.yaml -o runs/ammonia
+structure: ../examples/ammonia.xyz
+reference: pbe/def2-svp
+steps: 10000
+temperature: 500
+timestep: 0.5
+threshold: 0.02
