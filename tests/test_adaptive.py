@@ -5,6 +5,7 @@ import pytest
 from ase.build import molecule
 from ase.calculators.calculator import CalculationFailed
 from ase.calculators.emt import EMT
+from ase.calculators.lj import LennardJones
 from ase.constraints import FixAtoms
 
 import nnp_uq
@@ -129,6 +130,13 @@ def test_a_reference_with_another_zero_of_energy_is_learned_all_the_same(adaptiv
     assert NNPCalculator(calculator.output).get_potential_energy(FAMILIAR) == pytest.approx(
         expected, abs=0.2
     )
+
+
+def test_a_reference_with_other_forces_than_the_models_labels_is_refused(adaptive):
+    calculator = adaptive(reference=LennardJones(sigma=2.6, epsilon=3.0))
+    with pytest.raises(InputError, match="from the model's own labels"):
+        calculator.get_forces(STRANGE)
+    assert len(LabelStore(calculator.labels)) > 0 and not calculator.output.exists()
 
 
 def test_water_is_learned_from_nothing_against_real_pyscf(tmp_path):

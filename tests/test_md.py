@@ -138,7 +138,8 @@ def test_a_learning_run_survives_kills(tmp_path):
     ase.io.write(tmp_path / "start.xyz", cluster(spread=0.03))
     (tmp_path / "quick.yaml").write_text("learning: {steps: 20, batch_atoms: 13}\n")
     command = [sys.executable, "-m", "nnp_uq", "md", "start.xyz", "-o", "run", "--reference", "emt"]
-    command += ["--steps", "150", "--temperature", "900", "--timestep", "4", "--threshold", "0.1", "--interval", "1"]
+    command += ["--steps", "150", "--temperature", "900", "--timestep", "4"]
+    command += ["--threshold", "0.1", "--interval", "1"]
     command += ["--config", "quick.yaml"]
     store, kept = tmp_path / "run/labels.db", []
     for kill, labels in [(signal.SIGKILL, 5), (signal.SIGTERM, 13), (signal.SIGKILL, 15)]:

@@ -82,7 +82,7 @@ def test_usual_spellings(text, tmp_path, names):
 
 
 def test_other_spellings_are_listed_and_can_be_named(text, tmp_path):
-    with pytest.raises(InputError, match="no labels found. Keys present: E0, F0, S0"):
+    with pytest.raises(InputError, match=r"no labels found\. Keys present: E0, F0, S0"):
         read(tmp_path / "a.xyz", renamed(text, "E0", "F0", "S0"))
     assert_whole(read(tmp_path / "a.xyz", energy_key="E0", forces_key="F0", stress_key="S0"))
     with pytest.raises(InputError, match="no frame has 'F1'"):

@@ -103,7 +103,7 @@ def test_isolated_atoms_keep_their_energies_beside_large_offsets(tmp_path):
     for frame in frames:
         frame.calc.results["energy"] += sum(lone[symbol] for symbol in frame.symbols)
     ase.io.write(tmp_path / "a.xyz", frames)
-    report = nnp_uq.train(tmp_path / "a.xyz", tmp_path / "a.nnp", steps=40, **QUICK)
+    report = nnp_uq.train(tmp_path / "a.xyz", tmp_path / "a.nnp", steps=150, **QUICK)
     assert report.training.summary()["overall"]["energy_rmse"] < 0.1
     calculator = NNPCalculator(tmp_path / "a.nnp")
     for frame in frames[-2:]:
@@ -197,7 +197,8 @@ def test_going_on_from_a_model_adds_an_element_and_keeps_the_rest(
         return nnp_uq.evaluate(model, data).summary()["overall"]["force_rmse"]
 
     assert error(path, unseen_file) < 1.5 * error(model_file, unseen_file)
-    assert error(path, tmp_path / "silver.xyz") < 0.1
+    size = np.sqrt(np.mean([labelled(frame).get_forces() ** 2 for frame in frames]))
+    assert error(path, tmp_path / "silver.xyz") < 0.2 * size
     with pytest.raises(InputError, match="keeps its architecture"):
         nnp_uq.train(unseen_file, tmp_path / "b.nnp", start_from=model_file, preset="accurate")
 

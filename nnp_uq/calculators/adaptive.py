@@ -84,6 +84,7 @@ class AdaptiveCalculator(Calculator):
             as_paths(replay),
             seed,
             (backend, device, dtype, coverage),
+            lambda atoms: self._label(atoms, "check"),
         )
 
     @property

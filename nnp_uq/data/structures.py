@@ -1,5 +1,6 @@
 """Reading structures from any file or database that ASE knows."""
 
+import codecs
 import io
 from collections.abc import Iterator
 from itertools import islice
@@ -49,6 +50,10 @@ def _read(path: Path) -> list[Atoms]:
         return list(_read_database(path, form))
     if form in ("xyz", "extxyz"):
         return list(_read_xyz(path))
+    if form == "cif":  # Text, which ASE wants as bytes.
+        with open_with_compression(str(path), "rb") as file:
+            content = io.BytesIO(file.read().removeprefix(codecs.BOM_UTF8))
+        return list(ase.io.iread(content, ":", form))
     if ioformats[form].acceptsfd and not ioformats[form].isbinary:
         with _open_text(path) as text:
             return list(ase.io.iread(text, ":", form))

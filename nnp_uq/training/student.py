@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,8 +19,8 @@ from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, check_output
 from nnp_uq.model.file import load_model, save_model
 from nnp_uq.model.model import Model
+from nnp_uq.training.alignment import aligned, is_misaligned
 from nnp_uq.training.online import Learner, LearningSettings, untrained_model
-from nnp_uq.training.preparation import OTHER_LEVEL_GAP
 from nnp_uq.training.scoring import score
 from nnp_uq.training.split import hold_out, spread
 
@@ -40,7 +40,9 @@ class Student:
         replay: Sequence[Path],
         seed: int,
         options: tuple[BackendName, str, str, float],
+        relabel: Callable[[Atoms], Frame],
     ) -> None:
+        self._relabel = relabel
         check_options(*options)
         self._output, self._settings, self._seed, self._options = output, settings, seed, options
         self._evaluator: Evaluator | None = None
@@ -98,8 +100,9 @@ class Student:
         new = [frame for frame in frames if fingerprint(frame.atoms) not in seen]
         if not new:
             return
+        if evaluator.model.replay and is_misaligned(evaluator, new[0]):
+            evaluator.use(aligned(evaluator.model, self._relabel))
         started = time.monotonic()
-        self._align_energies(evaluator, new[0])
         pairs = zip(new, evaluator.predict_frames(new), strict=True) if as_trial else ()
         trials = [score(evaluator.model, frame, prediction) for frame, prediction in pairs]
         if self._learner is None:
@@ -140,35 +143,3 @@ class Student:
                 extra, held_out = training, unseen
         replay = [*model.replay, *spread(extra, self._settings.replay_frames)]
         return replace(model, replay=replay, held_out=held_out)
-
-    def _align_energies(self, evaluator: Evaluator, frame: Frame) -> None:
-        """Labels of an unrecorded level may count energy from another zero than the reference."""
-        model, numbers = evaluator.model, frame.atoms.numbers
-        if model.level is not None or model.history.updates or model.offsets.doubt(numbers):
-            return
-        prediction = evaluator.predict(frame.atoms)
-        gap = (frame.energy or 0.0) - prediction.energy
-        if abs(gap) < max(OTHER_LEVEL_GAP * len(frame), 10 * prediction.energy_uncertainty):
-            return
-        log.warning(
-            "The reference's energy is %.3g eV from the model's. Shifting the model's offsets: "
-            "check that its labels are of the reference's level of theory",
-            gap,
-        )
-        shift = model.offsets.corrected([numbers], [gap]).energies - model.offsets.energies
-        offsets = replace(
-            model.offsets,
-            energies=model.offsets.energies + shift,
-            isolated=model.offsets.isolated + shift,
-        )
-
-        def shifted(frames: list[Frame]) -> list[Frame]:
-            return [
-                f
-                if f.energy is None
-                else replace(f, energy=f.energy + shift[f.atoms.numbers].sum())
-                for f in frames
-            ]
-
-        replay, held_out = shifted(model.replay), shifted(model.held_out)
-        evaluator.use(replace(model, offsets=offsets, replay=replay, held_out=held_out))

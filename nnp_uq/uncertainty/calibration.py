@@ -13,7 +13,8 @@ MIN_FRAMES = 9
 _SHRINKAGE = 30
 # The share of the variance of a total that is common to the items of a group.
 _COHERENCE = 0.5
-_LEAST_SHARE = 0.7
+_LEAST_SHARE = 0.9
+_MEAN_LENGTH = math.sqrt(8 / math.pi)  # of a vector of three unit normal components
 _MAX_RATIOS = 20_000
 _TINY = 1e-12
 
@@ -79,7 +80,7 @@ def _scales(group: np.ndarray, raw: np.ndarray, errors: np.ndarray, groups: int)
     relative = (sums + _SHRINKAGE * ratios.mean()) / (counts + _SHRINKAGE) + _TINY
     common = (np.mean(errors**2) / 3 + _TINY) / np.mean((relative[group] * raw) ** 2)
     # One far outlier can own the mean of raw², and would talk all other uncertainties down.
-    typical = np.mean((ratios / relative[group]) ** 2) / 3
+    typical = (np.mean(ratios / relative[group]) / _MEAN_LENGTH) ** 2
     return relative * math.sqrt(max(common, _LEAST_SHARE * typical))
 
 

@@ -1,0 +1,57 @@
+"""What the benchmarks share: arguments, peers' environments, timing and tables."""
+
+import argparse
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+PEERS = Path(__file__).parents[1] / ".peers"
+
+
+def data_folder(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="holds acetylacetone/, ethanol/ and silicon/")
+    return parser.parse_args().data
+
+
+def mace_command(*arguments):
+    """MACE pins an old e3nn and changes process-wide settings, so it gets its own environment."""
+    python = PEERS / "mace/bin/python"
+    if not (PEERS / "mace/bin/mace_run_train").exists():
+        subprocess.run([sys.executable, "-m", "venv", PEERS / "mace"], check=True)
+        install = [python, "-m", "pip", "install", "-q", "torch==2.13.0", "mace-torch==0.3.17"]
+        subprocess.run(install, check=True)
+    return [python, "-W", "ignore", Path(__file__).with_name("mace_peer.py"), *map(str, arguments)]
+
+
+def seconds_per_call(function, calls):
+    started = time.perf_counter()
+    for _ in range(calls):
+        function()
+    return (time.perf_counter() - started) / calls
+
+
+def force_call(calculator, atoms):
+    """One call as MD makes it: on positions that have moved, so that no cache answers."""
+    atoms, random = atoms.copy(), np.random.default_rng(0)
+    atoms.calc = calculator
+
+    def call():
+        atoms.positions += random.normal(0, 1e-4, atoms.positions.shape)
+        atoms.get_forces()
+
+    return call
+
+
+def in_turns(timers, rounds):
+    """Alternate the timers, since a shared machine's speed drifts; one row of times per round."""
+    return np.array([[timer() for timer in timers] for _ in range(rounds + 2)][2:])
+
+
+def print_table(headings, rows):
+    print()
+    for row in (headings, ["---"] * len(headings), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
