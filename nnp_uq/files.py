@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from nnp_uq.errors import InputError
 
 PathLike = str | os.PathLike[str]
+SCRATCH_PREFIX = ".partial-"
 
 
 def as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:
@@ -21,7 +22,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     """Give a scratch path, which takes the place of `path` only once it is whole."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    scratch = path.with_name(f"{SCRATCH_PREFIX}{os.getpid()}-{path.name}")
     try:
         yield scratch
         with scratch.open("rb+") as written:
@@ -61,4 +62,5 @@ def exclusive(lock_file: Path, what: PathLike) -> Iterator[None]:
     try:
         yield
     finally:
+        lock_file.unlink(missing_ok=True)
         lock.release()

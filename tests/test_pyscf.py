@@ -73,6 +73,7 @@ def test_an_unconverged_scf_gives_no_result():
     [
         (bulk("Si"), {}, "periodic"),
         (molecule("OH"), {}, "charge 0 and spin 0 do not fit"),
+        (molecule("O2"), {}, "suggest a spin of 2"),
         (hydrogen(), {"spin": 4}, "do not fit"),
         (hydrogen(), {"xc": "pbee"}, "no functional"),
         (hydrogen(), {"basis": "def2-svq"}, "basis"),

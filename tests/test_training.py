@@ -40,7 +40,8 @@ def test_a_model_learns_and_knows_its_errors(model_file, unseen_file):
     assert scores["energy_rmse"] < 0.01
     assert scores["spearman"] > 0.3
     assert scores["coverage"] > 0.85
-    assert 0.5 < scores["epistemic_rms"] / scores["force_rmse"] < 2
+    # Calibrated normal errors have a median length of 1.54 standard deviations.
+    assert 0.5 < np.median(comparison.force_errors / comparison.epistemic) / 1.54 < 2
 
 
 def test_uncertainty_rises_with_the_error_away_from_the_data(model_file, unseen_file, tmp_path):

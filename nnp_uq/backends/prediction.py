@@ -12,6 +12,8 @@ from nnp_uq.model.model import Model
 _VOIGT = np.array([[0, 4, 8, 5, 2, 1], [0, 4, 8, 7, 6, 3]])
 # Members agree exactly wherever symmetry cancels a force, and ν must stay finite there.
 _LEAST_VARIANCE = 1e-10
+# Updates calibrate on unfamiliar frames. A familiar atom's error still stays near the misfit.
+_MOST_EVIDENCE = 2.0
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,12 @@ class Prediction:
     aleatoric: np.ndarray
     force_error_bound: np.ndarray
     energy_uncertainty: float
+    uncalibrated: np.ndarray  # the epistemic deviation that calibration starts from
 
     def results(self) -> dict[str, Any]:
         """As an ASE calculator holds them."""
         results = {**vars(self), "free_energy": self.energy}
+        del results["uncalibrated"]
         if self.stress is None:
             del results["stress"]
         return results
@@ -53,8 +57,11 @@ def to_prediction(table: np.ndarray, atoms: Atoms, model: Model, bound_factor: f
     numbers = atoms.numbers
     energies = table[:, ENERGY] + model.offsets.energies[numbers]
     nu, alpha, beta = table[:, LAW].T
-    nu = nu / model.calibration.scales[numbers] ** 2
     variance = beta / (alpha - 1)
+    uncalibrated = np.sqrt(variance / nu)
+    nu = nu / model.calibration.scales[numbers] ** 2
+    if model.history.updates:
+        nu = np.minimum(nu, _MOST_EVIDENCE)
     epistemic = np.sqrt(variance / nu)
     stress = None
     if atoms.pbc.any() and (volume := atoms.cell.volume) > 0:
@@ -72,4 +79,5 @@ def to_prediction(table: np.ndarray, atoms: Atoms, model: Model, bound_factor: f
         force_error_bound=bound_factor * epistemic,
         energy_uncertainty=model.calibration.total_deviation(numbers, epistemic)
         + model.offsets.doubt(numbers),
+        uncalibrated=uncalibrated,
     )

@@ -32,8 +32,9 @@ from nnp_uq.training.student import Student
 
 log = logging.getLogger(__name__)
 
-DEFAULT_THRESHOLD = 0.1
-_RATTLE = 0.04  # Å
+DEFAULT_THRESHOLD = 0.05
+# In Å, in turn. The small ones teach the bonds; only the large ones reach far along soft modes.
+_RATTLES = (0.03, 0.06, 0.1)
 _FIRST_FRAMES = 3
 _MAX_RATTLES = 20
 
@@ -53,7 +54,7 @@ class AdaptiveCalculator(Calculator):
         model: PathLike | None,
         reference: BaseCalculator | str,
         *,
-        threshold: float = DEFAULT_THRESHOLD,
+        threshold: float | None = None,
         labels: PathLike = "labels.db",
         output: PathLike | None = None,
         learn: bool = True,
@@ -71,7 +72,7 @@ class AdaptiveCalculator(Calculator):
         self._store: LabelStore | None = None
         self._seed = seed
         self._checked: object = None
-        self.threshold = threshold
+        self.threshold = DEFAULT_THRESHOLD if threshold is None else threshold
         self.labels = Path(labels).absolute()
         self.output = _output_path(model, self.labels, output)
         if isinstance(reference, str | Path):
@@ -191,7 +192,8 @@ class AdaptiveCalculator(Calculator):
             if not student.is_beginner:
                 break
             rattled = atoms.copy()
-            rattled.rattle(_RATTLE, rng=np.random.default_rng([self._seed, attempt]))
+            spread = _RATTLES[attempt % len(_RATTLES)]
+            rattled.rattle(spread, rng=np.random.default_rng([self._seed, attempt]))
             try:
                 frame = self._label(rattled, "rattled")
             except ReferenceFailed as error:

@@ -152,7 +152,20 @@ class PySCFCalculator(Calculator):
                 f"then has {electrons} electrons. Spin is the number of unpaired electrons, "
                 "not the multiplicity"
             )
+        self._check_not_implied(atoms)
         return molecule.set(charge=charge, spin=spin).build()
+
+    def _check_not_implied(self, atoms: Atoms) -> None:
+        """ASE's O2 has moments that mean a triplet, and a silent singlet would be learned."""
+        implied = {
+            "charge": atoms.get_initial_charges().sum(),
+            "spin": np.linalg.norm(atoms.get_initial_magnetic_moments().sum(0)),
+        }
+        for name, total in implied.items():
+            if round(total) and getattr(self.settings, name) is None and name not in atoms.info:
+                raise InputError(
+                    f"the atoms' initial values suggest a {name} of {round(total)}: give the {name}"
+                )
 
     def _core_potentials(self, symbols: list[str]) -> str | dict[str, str]:
         """PySCF leaves out the core potentials that a basis was made for, unless asked."""

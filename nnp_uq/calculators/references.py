@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.calculators.calculator import BaseCalculator, CalculatorError
+from ase.calculators.calculator import BaseCalculator
 from ase.calculators.emt import EMT
 
 from nnp_uq.calculators.pyscf import PySCFCalculator
@@ -111,6 +111,15 @@ def _xtb_state(parameters: dict[str, Any], atoms: Atoms) -> Level:
     charge = round(atoms.get_initial_charges().sum() if charge is None else charge)
     if multiplicity is None:
         multiplicity = round(abs(atoms.get_initial_magnetic_moments().sum())) + 1
+    for name, key, value in (
+        ("charge", "charge", charge),
+        ("spin", "multiplicity", multiplicity - 1),
+    ):
+        if parameters.get(key) is None and atoms.info.get(name, value) != value:
+            raise InputError(
+                f"the structure says {name}={atoms.info[name]}, which xtb does not read: "
+                f"give --{name}"
+            )
     if not atoms.pbc.any() and (atoms.numbers.sum() - charge - multiplicity) % 2 == 0:
         raise InputError(
             f"charge {charge} and spin {multiplicity - 1} do not fit {atoms.get_chemical_formula()}"
@@ -143,8 +152,10 @@ def compute_label(calculator: BaseCalculator, atoms: Atoms) -> Frame:
         energy = work.get_potential_energy()
         energy = calculator.results.get("free_energy", energy)
         stress = _stress(work) if "stress" in offered and work.pbc.any() else None
-    except (CalculatorError, NotImplementedError) as error:
-        raise ReferenceFailed(f"the reference failed: {error}") from error
+    except NNPError:
+        raise
+    except Exception as error:  # Calculators have no common way to report a failed run.
+        raise ReferenceFailed(f"the reference failed: {error!r}") from error
     if getattr(calculator, "converged", None) is False:
         raise ReferenceFailed("the reference did not converge")
     if not all(np.isfinite(x).all() for x in (energy, forces, stress) if x is not None):

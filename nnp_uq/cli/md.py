@@ -25,7 +25,7 @@ def md(
         float | None,
         Option(
             help="Largest epistemic uncertainty to accept, in eV/Å. Past it a step is handed off "
-            "(default 0.1) or, with no reference, the run stops (default: never)."
+            "(default 0.05) or, with no reference, the run stops (default: never)."
         ),
     ] = None,
     integrator: Annotated[str | None, Option(help="langevin (default) or nve.")] = None,

@@ -19,9 +19,7 @@ from nnp_uq.uncertainty.misfit import MisfitHead
 from nnp_uq.uncertainty.nig import NIG
 
 _FORCE_UNIT = 0.1  # eV/Å; calibration sets the true scale
-_NEIGHBOURHOOD = 1.2  # in bond lengths
-# A network's error outgrows a linear model's over this range of leverage.
-_STEEP_LEVERAGE = 50.0
+_NEIGHBOURHOOD = 1.5  # in bond lengths
 # An atom whose residual is this many times the mean has not been learned, and is no evidence.
 _UNLEARNED = 10.0
 
@@ -59,12 +57,12 @@ class CountedEvidence(Estimator):
     def forward(self, network: Network, graph: Graph, features: Tensor, forces: Tensor) -> NIG:
         leverage, cues = self._surroundings(network, graph, features, forces)
         alpha, misfit = self.head(cues, graph.numbers)
-        aleatoric = self.head.level * misfit
-        epistemic = _FORCE_UNIT**2 * self._epistemic(leverage, misfit)
-        return NIG(aleatoric / epistemic, alpha, aleatoric * (alpha - 1))
+        nu = self.head.level / (_FORCE_UNIT**2 * self._ignorance(leverage))
+        return NIG(nu, alpha, self.head.level * misfit * (alpha - 1))
 
-    def _epistemic(self, leverage: Tensor, misfit: Tensor) -> Tensor:
-        return misfit.sqrt() * (1 + leverage + leverage / (1 / leverage + 1 / _STEEP_LEVERAGE))
+    def _ignorance(self, leverage: Tensor) -> Tensor:
+        # The last term: outside the data, a network's error outgrows a linear model's.
+        return 1 + leverage + leverage / (10 / leverage + 0.5)
 
     def _surroundings(
         self, network: Network, graph: Graph, features: Tensor, forces: Tensor
@@ -73,14 +71,17 @@ class CountedEvidence(Estimator):
         squared = stored(graph.vectors.square().sum(-1))
         weights = torch.exp(-squared / (_NEIGHBOURHOOD * network.core.bond_lengths(graph)) ** 2)
         weights = stored(weights * (1 - squared / network.shape.cutoff**2).clamp(min=0))
+        # A doubt about hydrogen moves fewer forces than one about a larger atom.
+        sizes = network.core.radii[graph.numbers]
 
-        def averaged(values: Tensor) -> Tensor:
+        def summed(values: Tensor) -> Tensor:
             values = stored(values)
-            return (values + (weights * values[graph.neighbours]).sum(1)) / (1 + weights.sum(1))
+            return values + (weights * values[graph.neighbours]).sum(1)
 
-        leverage = averaged(self.leverage(features, self.groups[graph.numbers]).sqrt()).square()
+        total = summed(sizes)
+        leverage = summed(sizes * self.leverage(features, self.groups[graph.numbers])) / total
         # Symmetry cancels a force and its error together, which invariant features cannot tell.
-        strain = averaged(forces.square().sum(-1)) + 1e-4
+        strain = summed(sizes * forces.square().sum(-1)) / total + 1e-4
         return leverage, torch.stack([leverage, strain], -1).log()
 
     def fit(self, network: Network, observations: Sequence[Observation], head_steps: int) -> None:
@@ -102,7 +103,7 @@ class GaussianProcess(CountedEvidence):
     def __init__(self, width: int, dtype: torch.dtype) -> None:
         super().__init__(width, [0], dtype)
 
-    def _epistemic(self, leverage: Tensor, misfit: Tensor) -> Tensor:
+    def _ignorance(self, leverage: Tensor) -> Tensor:
         return leverage
 
     def fit(self, network: Network, observations: Sequence[Observation], head_steps: int) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ _KEY = "nnp_uq"
 def save_model(model: Model, path: PathLike) -> None:
     calibration = model.calibration
     sections: dict[str, Mapping[str, Any]] = {
-        "offsets": vars(model.offsets),
+        "offsets": asdict(model.offsets),
         "calibration": {
             "scales": calibration.scales,
             "ratios": calibration.ratios,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -53,6 +54,17 @@ class Offsets:
 
     def doubt(self, numbers: np.ndarray) -> float:
         """Uncertainty, in eV, of a total energy whose composition the fit did not determine."""
+        key = numbers.tobytes()
+        if key not in self._last_doubt:  # MD asks at every step.
+            self._last_doubt.clear()
+            self._last_doubt[key] = self._doubt(numbers)
+        return self._last_doubt[key]
+
+    @cached_property
+    def _last_doubt(self) -> dict[bytes, float]:
+        return {}
+
+    def _doubt(self, numbers: np.ndarray) -> float:
         counts = composition(numbers)
         unexplained = float(np.linalg.norm(counts - (self.fitted @ counts) @ self.fitted))
         if unexplained < 1e-6 * len(numbers):

@@ -1,5 +1,7 @@
 """The plots of an evaluation: parity, error against uncertainty, and calibration."""
 
+from typing import Any
+
 import numpy as np
 from ase.data import chemical_symbols
 from matplotlib.axes import Axes
@@ -9,7 +11,7 @@ from nnp_uq.files import PathLike
 from nnp_uq.report.figures import save_figure
 from nnp_uq.training.comparison import Comparison
 
-_DOTS = {"marker": ".", "ls": "", "ms": 2.5, "alpha": 0.4, "rasterized": True}
+_DOTS: dict[str, Any] = {"marker": ".", "ls": "", "ms": 2.5, "alpha": 0.4, "rasterized": True}
 
 
 def plot_evaluation(comparison: Comparison, path: PathLike) -> None:
@@ -40,7 +42,7 @@ def _parity(axes: Axes, pair: np.ndarray, name: str, unit: str) -> None:
     axes.axline((label[known][0],) * 2, slope=1, color="k", lw=0.7)
     axes.set(xlabel=f"labelled {name} ({unit})", ylabel=f"predicted {name} ({unit})")
     axes.ticklabel_format(useOffset=False)
-    axes.locator_params(nbins=5)
+    axes.locator_params(nbins=4)
 
 
 def _error_against_uncertainty(axes: Axes, comparison: Comparison) -> None:

@@ -17,7 +17,7 @@ from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.training.trainer import set_binding
-from nnp_uq.uncertainty.calibration import Calibration, Score
+from nnp_uq.uncertainty.calibration import Calibration, Score, evened
 
 
 def fit_offsets(offsets: Offsets, frames: Sequence[Frame], learned: Iterable[float]) -> Offsets:
@@ -71,7 +71,7 @@ def score(model: Model, frame: Frame, prediction: Prediction) -> Score:
     has_total = frame.energy is not None and model.offsets.doubt(numbers) == 0
     return Score(
         numbers,
-        prediction.epistemic / model.calibration.scales[numbers],
+        prediction.uncalibrated,
         np.linalg.norm(prediction.forces - frame.forces, axis=1),
         prediction.energy - (frame.energy or 0.0) if has_total else np.nan,
     )
@@ -85,4 +85,4 @@ def calibrated(
     frames = [frame for frame in held_out if frame.forces is not None]
     predictions = evaluator.predict_frames(frames)
     scores = [score(model, *pair) for pair in zip(frames, predictions, strict=True)]
-    return replace(model, calibration=Calibration.fit([*scores, *trials], ELEMENT_ROWS))
+    return replace(model, calibration=Calibration.fit([*scores, *evened(trials)], ELEMENT_ROWS))

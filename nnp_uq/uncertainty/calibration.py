@@ -28,6 +28,16 @@ class Score(NamedTuple):
     total_error: float  # of the sum over the frame; NaN if it has no label
 
 
+def evened(scores: Sequence[Score]) -> list[Score]:
+    """Rescaled to one size, ratios unchanged, so that the earliest and vaguest do not rule."""
+    sizes = [math.sqrt(np.mean(score.raw**2)) for score in scores]
+    factors = [float(np.median(sizes)) / size for size in sizes]
+    return [
+        Score(score.groups, k * score.raw, k * score.errors, k * score.total_error)
+        for score, k in zip(scores, factors, strict=True)
+    ]
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration:
     scales: np.ndarray  # per group; scale × raw has the RMS of an error component

@@ -28,7 +28,8 @@ def check_resume(
     earlier = folder.read_settings()
     if earlier is None:
         return None
-    for name in _FIXED:
+    checkpoint = folder.read_checkpoint()
+    for name in _FIXED if checkpoint else ():
         if earlier.get(name) != getattr(settings, name):
             raise InputError(
                 f"{folder.path} was started with {name} = {earlier.get(name)}, which cannot change "
@@ -37,7 +38,6 @@ def check_resume(
     for name, identity in inputs.items():
         if earlier.get("inputs", {}).get(name) != identity:
             raise InputError(f"{folder.path} was started from another {name}: choose a new folder")
-    checkpoint = folder.read_checkpoint()
     if checkpoint is not None and checkpoint.step > settings.steps:
         raise InputError(
             f"{folder.path} has already run {checkpoint.step} steps, and steps is the run's total"

@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 from nnp_uq.errors import InputError
-from nnp_uq.files import PathLike, exclusive, write_text
+from nnp_uq.files import SCRATCH_PREFIX, PathLike, exclusive, write_text
 from nnp_uq.settings import read_yaml
 from nnp_uq.workflows.run_settings import MDSettings
 
@@ -80,6 +80,8 @@ class RunFolder:
                 )
         self.path.mkdir(parents=True, exist_ok=True)
         with exclusive(self.path / _LOCK, self.path):
+            for leftover in self.path.glob(SCRATCH_PREFIX + "*"):  # of a kill in mid-write
+                leftover.unlink()
             yield
 
     def read_settings(self) -> dict[str, Any] | None:
