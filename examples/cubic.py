@@ -27,11 +27,12 @@ for _ in range(500):
 grid = torch.linspace(-7, 7, 561)[:, None]
 with torch.no_grad():
     gamma, learned = head(body(grid))
-    # The potential's way: count ν from the training features, in place of the learned one.
+    # The potential's way: count ν from the training features, and take β from the residuals.
     leverage = Leverage(64)
     leverage.fit(body(x), groups=torch.zeros(len(x), dtype=torch.int64))
     hat = leverage(body(grid), torch.zeros(len(grid), dtype=torch.int64)) * 64 / len(x)
-    counted = learned._replace(nu=1 / hat)
+    noise = (y - head(body(x))[0]).square().mean()
+    counted = learned._replace(nu=1 / hat, beta=noise * (learned.alpha - 1))
 
 figure, axes = plt.subplots(2, 2, figsize=(9, 6), sharex=True, sharey="row", layout="constrained")
 at, mean = grid[:, 0], gamma[:, 0]
@@ -46,11 +47,11 @@ for (top, bottom), name, law in zip(
     top.plot(at, at**3, "k--", lw=1, label="x³")
     top.plot(at, mean, label="γ")
     top.set(title=f"ν {name}", ylim=(-250, 250))
-    bottom.plot(at, share)
+    bottom.plot(at, share.clamp(max=1 - 2e-6))
     bottom.axvspan(-4, 4, color="0.9")
-    bottom.set(xlabel="x", ylim=(0, 1.02))
+    bottom.set(xlabel="x", yscale="logit", ylim=(0.003, 1 - 1e-6))
     middle, outside = share[at.abs() < 2].mean(), share[at.abs() > 4].mean()
-    print(f"ν {name}: the epistemic share is {middle:.2f} in the middle, {outside:.2f} outside")
+    print(f"ν {name}: the epistemic share is {middle:.3f} in the middle, {outside:.3f} outside")
 axes[0, 0].legend()
 axes[1, 0].set_ylabel("epistemic share of the variance")
 figure.savefig("cubic.png", dpi=100)
