@@ -11,31 +11,17 @@ from ase.build import bulk
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import common
+from benchmarks.bare import without_uncertainty
 from benchmarks.models import trained
 from nnp_uq.backends.evaluator import Evaluator
-from nnp_uq.backends.inference import inference
 from nnp_uq.backends.prediction import to_prediction
 from nnp_uq.backends.programs import Program, Runner
 from nnp_uq.calculators import NNPCalculator
-from nnp_uq.data.graph import Graph, find_pairs
+from nnp_uq.data.graph import find_pairs
 from nnp_uq.model.file import load_model
 
 CPU = torch.device("cpu")
 ROUNDS = 9
-
-
-def without_uncertainty(shape, dtype, device):
-    """The calculator's recipe, cut down to energies, forces and virials."""
-    full = inference(shape, dtype, device)
-    names = [name.partition(".") for name in full.function.names]
-
-    def function(inputs):
-        state = {n[2]: x for n, x in zip(names, inputs, strict=False) if n[0] == "network"}
-        graph = Graph(*inputs[len(names) :])
-        r = torch.func.functional_call(full.function.template.network, state, (graph,))
-        return [torch.cat([r.energies[:, None], r.forces, r.virials.flatten(1)], -1)]
-
-    return full._replace(function=function)
 
 
 class OperationCount(TorchDispatchMode):
@@ -77,7 +63,7 @@ def uncertainty_cost(path, atoms):
     model, states = evaluator.model, evaluator._states
     graph = evaluator.graph([find_pairs(atoms, model.shape.cutoff)])
     program = Program.of(without_uncertainty, model.shape, "float32", CPU)
-    bare = Runner(program.model_copy(update={"module": "benchmarks.speed"}), "compiled", CPU)
+    bare = Runner(program, "compiled", CPU)
     table = evaluator.respond(graph)[0][0].double().numpy()
     parts = [
         common.force_call(NNPCalculator(path, backend="compiled", device="cpu"), atoms),

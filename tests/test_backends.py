@@ -117,6 +117,7 @@ def test_results_hold_the_documented_relations(model_file):
         (Atoms("Cu", [(np.nan, 0, 0)]), "not finite"),
         (Atoms("Cu", pbc=True), "cell is missing"),
         (Atoms("Cu", cell=[0.3] * 3, pbc=True), "too dense"),
+        (Atoms("Cu5000", np.random.default_rng(0).random((5000, 3))), "too dense"),
         (Atoms(), "no atoms"),
     ],
 )

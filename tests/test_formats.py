@@ -56,6 +56,12 @@ def test_the_layout_changes_only_with_the_version(tmp_path):
     assert layout(tmp_path / "again.nnp") == layout(released)
 
 
+def test_a_level_of_theory_with_lists_comes_back_equal(tmp_path):
+    level = {"program": "x", "kpts": [2, 2, 2], "basis": {"H": "a"}}
+    LabelStore(tmp_path / "a.db", level)
+    assert LabelStore(tmp_path / "a.db", level).level == level
+
+
 def test_a_stripped_model_predicts_the_same_without_its_frames(model_file, tmp_path):
     nnp_uq.strip(model_file, tmp_path / "bare.nnp")
     assert not [name for name in layout(tmp_path / "bare.nnp")[1] if "positions" in name]

@@ -15,6 +15,7 @@ from nnp_uq.data.store import fingerprint
 from nnp_uq.errors import InputError
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.file import load_model
+from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.training import fit
 from nnp_uq.training.batches import collate, to_example
@@ -111,6 +112,14 @@ def test_isolated_atoms_keep_their_energies_beside_large_offsets(tmp_path):
         assert calculator.get_potential_energy(frame) == pytest.approx(
             frame.get_potential_energy(), abs=1e-5
         )
+
+
+def test_an_element_without_an_isolated_energy_takes_up_its_own_offset():
+    ethanol = np.array([6, 6, 8, 1, 1, 1, 1, 1, 1])
+    known = Offsets().with_isolated({1: -13.6, 6: -1025.3})
+    fitted = known.corrected([ethanol], [-4210.0 - known.energies[ethanol].sum()])
+    assert fitted.energies[ethanol].sum() == pytest.approx(-4210.0)
+    assert np.abs(fitted.binding).max() < 1e-6
 
 
 def test_a_composition_that_the_offsets_leave_open_gets_a_wide_error_bar(tmp_path):

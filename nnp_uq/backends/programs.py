@@ -124,7 +124,7 @@ def start_build(program: Program, background: bool = False) -> subprocess.Popen[
     path = program.path
     if path not in _builds or _builds[path].poll() == 0:
         command = [sys.executable, "-P", "-m", "nnp_uq.backends.build", program.model_dump_json()]
-        search_path = os.pathsep.join([str(_PACKAGE.parent), *filter(None, sys.path)])
+        search_path = os.pathsep.join([*filter(None, sys.path), str(_PACKAGE.parent)])
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.with_suffix(".log").open("ab") as output:
@@ -166,7 +166,7 @@ def _load(path: Path, device_index: int) -> Function:
     # The public wrapper imports the whole compiler, and unpacks a pytree on every call.
     try:
         loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", False, 1, device_index)
-    except RuntimeError as error:
+    except (RuntimeError, TypeError, AttributeError) as error:
         raise CompileError(f"{path} does not load; delete it to compile anew: {error}") from None
     return loader.run
 

@@ -50,6 +50,8 @@ def find_pairs(atoms: Atoms, cutoff: float) -> Pairs:
         raise InputError("the structure has no atoms")
     if not (np.isfinite(atoms.positions).all() and np.isfinite(atoms.cell.array).all()):
         raise InputError("a position or cell vector is not finite")
+    if len(atoms) > MAX_NEIGHBOURS and _most_in_one_box(atoms, cutoff) > MAX_NEIGHBOURS:
+        raise _too_dense()
     search = vesin.NeighborList(cutoff=cutoff, full_list=False, n_threads=1)
     first, second, vectors, distances = search.compute(
         atoms.positions, _search_box(atoms, cutoff), atoms.pbc, "ijDd"
@@ -61,6 +63,11 @@ def find_pairs(atoms: Atoms, cutoff: float) -> Pairs:
             f"({distances[closest]:.1g} Å apart)"
         )
     return Pairs(atoms.numbers.copy(), first.astype(np.int64), second.astype(np.int64), vectors)
+
+
+def _most_in_one_box(atoms: Atoms, side: float) -> int:
+    boxes = np.floor(atoms.positions / side) @ (1, 2**17, 2**34)
+    return int(np.unique(boxes, return_counts=True)[1].max())
 
 
 def _search_box(atoms: Atoms, cutoff: float) -> np.ndarray:

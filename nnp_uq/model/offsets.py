@@ -44,10 +44,12 @@ class Offsets:
         counts = np.array([composition(numbers) for numbers in structures])
         sizes = counts.sum(1)
         shares, per_atom = counts / sizes[:, None], np.asarray(misses) / sizes
-        # What the data leave open goes to all atoms alike, as a binding energy roughly does.
-        change = per_atom.mean() * shares.any(0)
-        change += np.linalg.lstsq(shares, per_atom - shares @ change, rcond=1e-9)[0]
-        change *= shares.any(0)
+        present = shares.any(0)
+        change = np.zeros(ELEMENT_ROWS)
+        if (unset := present & (self.energies == 0) & np.isnan(self.isolated)).any():
+            # Thousands of eV of a new element must not leak into the offsets already known.
+            change = _shared(shares * unset, per_atom)
+        change += _shared(shares, per_atom - shares @ change)
         known = np.vstack([self.fitted, np.unique(shares, axis=0)])
         _, strengths, rows = np.linalg.svd(known, full_matrices=False)
         return replace(self, energies=self.energies + change, fitted=rows[strengths > 1e-9])
@@ -72,3 +74,10 @@ class Offsets:
         if not np.isnan(self.isolated[numbers]).any():
             return unexplained * _ANCHORED_DOUBT
         return unexplained * max(_ANCHORED_DOUBT, 2 * float(np.abs(self.energies).max()))
+
+
+def _shared(shares: np.ndarray, per_atom: np.ndarray) -> np.ndarray:
+    """Least squares; what it leaves open goes to all atoms alike, much as binding energy does."""
+    present, totals = shares.any(0), shares.sum(1)
+    alike = present * (totals @ per_atom) / (totals @ totals)
+    return present * (alike + np.linalg.lstsq(shares, per_atom - shares @ alike, rcond=1e-9)[0])

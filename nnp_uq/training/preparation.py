@@ -138,10 +138,9 @@ def _isolated_energies(frames: Sequence[Frame]) -> dict[int, float]:
 
 def _check_isolated(offsets: Offsets, elements: Sequence[int], settings: TrainSettings) -> None:
     missing = [chemical_symbols[z] for z in elements if np.isnan(offsets.isolated[z])]
-    # With some but not all, the fit would spread the missing atoms' energies over the others.
-    if missing and (settings.offsets == "isolated" or len(missing) < len(elements)):
-        if settings.offsets == "isolated":
-            raise InputError(f"the data have no isolated-atom energy for {', '.join(missing)}")
+    if missing and settings.offsets == "isolated":
+        raise InputError(f"the data have no isolated-atom energy for {', '.join(missing)}")
+    if 0 < len(missing) < len(elements):
         log.warning("No isolated-atom energy for %s: fitting the offset", ", ".join(missing))
 
 

@@ -162,6 +162,7 @@ class _Run:
         except Exception as error:
             write_text(self.folder.stopped, to_extxyz(self.atoms, {}))
             self._save("failed", str(error))
+            log.info("The structure is in %s; the run can be resumed", self.folder.stopped)
             raise
         return self._save("finished", "")
 
