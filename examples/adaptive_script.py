@@ -14,7 +14,7 @@ atoms = molecule("H2O")
 atoms.calc = AdaptiveCalculator(
     None,  # or the path of a trained model
     reference=PySCFCalculator(xc="pbe", basis="def2-svp"),
-    threshold=0.05,
+    tolerance=0.15,  # eV/Å
     labels="water/labels.db",
 )
 dynamics = Langevin(

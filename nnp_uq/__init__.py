@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nnp_uq.training.fit import train
+    from nnp_uq.workflows.audit import audit
     from nnp_uq.workflows.evaluate import calibrate, evaluate
     from nnp_uq.workflows.inspection import inspect, strip
     from nnp_uq.workflows.label import label
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from nnp_uq.workflows.predict import predict
 
 __all__ = [
+    "audit",
     "calibrate",
     "evaluate",
     "inspect",
@@ -29,6 +31,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "audit": "workflows.audit",
     "calibrate": "workflows.evaluate",
     "evaluate": "workflows.evaluate",
     "inspect": "workflows.inspection",

@@ -13,6 +13,10 @@ class ReferenceFailed(NNPError, RuntimeError):
     """The reference gave no result that can be trusted."""
 
 
+class BlowUp(NNPError, RuntimeError):
+    """The dynamics left physical ground."""
+
+
 class CompileError(NNPError, RuntimeError):
     """The compiled back end could not be built."""
 

@@ -5,13 +5,18 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import ase.io
 import pytest
+from ase.calculators.emt import EMT
 from hypothesis import settings
 
 import nnp_uq
-from tests.systems import data_set
+from nnp_uq.calculators import AdaptiveCalculator
+from nnp_uq.calculators.references import level_of
+from nnp_uq.model.file import load_model, save_model
+from tests.systems import CountingEMT, cluster, data_set
 
 settings.register_profile("quick", max_examples=20, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -39,6 +44,14 @@ def model_file(tmp_path_factory, data_file):
     return path
 
 
+@pytest.fixture(scope="session")
+def emt_model_file(model_file):
+    """The same model, with a record of its level of theory."""
+    path = model_file.with_name("emt.nnp")
+    save_model(replace(load_model(model_file), level=level_of(EMT(), cluster())), path)
+    return path
+
+
 @pytest.fixture
 def cli(tmp_path):
     def run(*arguments, status=0):
@@ -49,3 +62,25 @@ def cli(tmp_path):
         return done.stdout + done.stderr
 
     return run
+
+
+@pytest.fixture
+def md(emt_model_file, tmp_path):
+    ase.io.write(tmp_path / "start.xyz", cluster(spread=0.03))
+
+    def run(name="run", **settings):
+        defaults = {"structure": tmp_path / "start.xyz", "model": emt_model_file}
+        defaults |= {"steps": 40, "temperature": 300, "timestep": 4, "interval": 5}
+        defaults["backend"] = "compiled"
+        return nnp_uq.run_md(tmp_path / name, **defaults | settings)
+
+    return run
+
+
+@pytest.fixture
+def adaptive(emt_model_file, tmp_path):
+    def make(model=emt_model_file, reference=None, **options):
+        defaults = {"threshold": 0.1, "labels": tmp_path / "labels.db", "learning": {"steps": 60}}
+        return AdaptiveCalculator(model, reference or CountingEMT(), **defaults | options)
+
+    return make

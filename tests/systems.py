@@ -1,5 +1,7 @@
 """Structures and labels for the tests. EMT and PySCF label them on the spot."""
 
+import time
+
 import numpy as np
 from ase import Atoms
 from ase.build import bulk, fcc111
@@ -59,16 +61,21 @@ def data_set(count, first_seed=0, spread=0.08):
 
 
 class CountingEMT(EMT):
-    """EMT that counts its calls, and can be made to fail from a given one on."""
+    """EMT that counts its calls, and can be made slow, or to fail from a given one on."""
 
-    def __init__(self, fail_from=None, failure=None):
+    def __init__(self, fail_from=None, failure=None, seconds=0.0):
         super().__init__()
+        self.seconds = seconds
         self.calls, self.fail_from, self.failure = 0, fail_from, failure
 
     def calculate(self, *arguments, **keywords):
         self.calls += 1
+        time.sleep(self.seconds)
         super().calculate(*arguments, **keywords)
         if self.fail_from is not None and self.calls >= self.fail_from:
             if self.failure is not None:
                 raise self.failure
             self.results["forces"] = np.full_like(self.results["forces"], np.nan)
+
+
+CountingEMT.__name__ = "EMT"  # A level of theory goes by the class's name.

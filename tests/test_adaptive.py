@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from ase.build import molecule
 from ase.calculators.calculator import CalculationFailed
-from ase.calculators.emt import EMT
-from ase.calculators.lj import LennardJones
 from ase.constraints import FixAtoms
 
 import nnp_uq
@@ -19,15 +17,6 @@ from tests.systems import CountingEMT, cluster, labelled
 FAMILIAR, STRANGE = cluster(5, 0.05), cluster(5, 0.3)
 
 
-@pytest.fixture
-def adaptive(model_file, tmp_path):
-    def make(model=model_file, reference=None, **options):
-        defaults = {"threshold": 0.1, "labels": tmp_path / "labels.db", "learning": {"steps": 60}}
-        return AdaptiveCalculator(model, reference or CountingEMT(), **defaults | options)
-
-    return make
-
-
 def force_error(model, atoms):
     return np.abs(NNPCalculator(model).get_forces(atoms) - labelled(atoms).get_forces()).max()
 
@@ -39,7 +28,8 @@ def test_a_familiar_structure_costs_no_reference_call(adaptive, model_file):
     np.testing.assert_allclose(forces, NNPCalculator(model_file).get_forces(FAMILIAR), atol=1e-5)
 
 
-def test_a_strange_one_is_handed_off_stored_and_learned(adaptive, model_file, unseen_file):
+def test_a_strange_one_is_handed_off_stored_and_learned(adaptive, emt_model_file, unseen_file):
+    model_file = emt_model_file
     original, calculator, truth = model_file.read_bytes(), adaptive(), labelled(STRANGE)
     np.testing.assert_array_equal(calculator.get_forces(STRANGE), truth.get_forces())
     assert calculator.get_potential_energy(STRANGE) == truth.get_potential_energy()
@@ -105,38 +95,10 @@ def test_a_stripped_model_learns_only_with_replay(adaptive, model_file, data_fil
 
 def test_no_other_model_is_overwritten(adaptive, model_file, tmp_path):
     with pytest.raises(InputError, match="never overwritten"):
-        adaptive(output=model_file)
+        adaptive(model_file, output=model_file)
     nnp_uq.strip(model_file, tmp_path / "labels.nnp")
     with pytest.raises(InputError, match="holds another model"):
         adaptive()
-
-
-def test_levels_of_theory_are_not_mixed(adaptive):
-    adaptive(reference=EMT(), learn=False).get_forces(STRANGE)
-    with pytest.raises(InputError, match="cannot be mixed"):
-        adaptive(reference=EMT(asap_cutoff=True)).get_forces(FAMILIAR)
-
-
-def test_a_reference_with_another_zero_of_energy_is_learned_all_the_same(adaptive, caplog):
-    class Shifted(EMT):
-        def calculate(self, atoms, *rest):
-            super().calculate(atoms, *rest)
-            self.results["free_energy"] = self.results["energy"] = self.results["energy"] - 9000
-
-    calculator = adaptive(reference=Shifted())
-    calculator.get_forces(STRANGE)
-    assert "Shifting the model's offsets" in caplog.text
-    expected = labelled(FAMILIAR).get_potential_energy() - 9000
-    assert NNPCalculator(calculator.output).get_potential_energy(FAMILIAR) == pytest.approx(
-        expected, abs=0.2
-    )
-
-
-def test_a_reference_with_other_forces_than_the_models_labels_is_refused(adaptive):
-    calculator = adaptive(reference=LennardJones(sigma=2.6, epsilon=3.0))
-    with pytest.raises(InputError, match="from the model's own labels"):
-        calculator.get_forces(STRANGE)
-    assert len(LabelStore(calculator.labels)) > 0 and not calculator.output.exists()
 
 
 def test_water_is_learned_from_nothing_against_real_pyscf(tmp_path):

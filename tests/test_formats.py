@@ -44,8 +44,8 @@ def test_released_runs_go_on_whole(folder, tmp_path):
     labels = [frame.energy for frame in LabelStore(run / "labels.db").frames()]
     trajectory = (run / "trajectory.xyz").read_bytes()
     summary = nnp_uq.run_md(run, **configured(run / "run.yaml", {"steps": 5}))
-    assert (len(labels), summary.reference_calls, summary.steps) == (4, 6, 5)
-    assert [frame.energy for frame in LabelStore(run / "labels.db").frames()][:4] == labels
+    assert (len(labels), summary.reference_calls, summary.steps) == (6, 8, 5)
+    assert [frame.energy for frame in LabelStore(run / "labels.db").frames()][:6] == labels
     assert (run / "trajectory.xyz").read_bytes().startswith(trajectory)
     assert load_model(run / "model.nnp").history.updates == 6
 

@@ -1,9 +1,10 @@
-import csv
 import json
 import signal
 import subprocess
 import sys
 import time
+from functools import partial
+from typing import get_args
 
 import ase.io
 import numpy as np
@@ -15,27 +16,12 @@ import nnp_uq
 from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.workflows.run_folder import RunFolder
-from tests.systems import cluster, slab
+from nnp_uq.workflows.run_settings import Integrator
+from tests.runs import column, counting
+from tests.systems import cluster, crystal, slab
 
 
-@pytest.fixture
-def md(model_file, tmp_path):
-    ase.io.write(tmp_path / "start.xyz", cluster(spread=0.03))
-
-    def run(name="run", **settings):
-        defaults = {"structure": tmp_path / "start.xyz", "model": model_file, "backend": "compiled"}
-        defaults |= {"steps": 40, "temperature": 300, "timestep": 4, "interval": 5}
-        return nnp_uq.run_md(tmp_path / name, **defaults | settings)
-
-    return run
-
-
-def column(run, name, kind=float):
-    with (run / "steps.csv").open() as file:
-        return np.array([kind(row[name]) for row in csv.DictReader(file)])
-
-
-def test_a_run_writes_its_folder(md, tmp_path, model_file):
+def test_a_run_writes_its_folder(md, tmp_path, emt_model_file):
     assert md().status == "finished"
     run = tmp_path / "run"
     frames = ase.io.read(run / "trajectory.xyz", ":")
@@ -44,7 +30,7 @@ def test_a_run_writes_its_folder(md, tmp_path, model_file):
     doubts = [frame.arrays["epistemic"].max() for frame in frames]
     np.testing.assert_allclose(doubts, column(run, "max_epistemic")[::5], atol=1e-7)
     assert json.loads((run / "summary.json").read_text())["steps"] == 40
-    assert (run / "model.nnp").read_bytes() == model_file.read_bytes()
+    assert (run / "model.nnp").read_bytes() == emt_model_file.read_bytes()
 
 
 def test_langevin_holds_the_temperature_and_nve_the_energy(md, tmp_path):
@@ -66,19 +52,23 @@ def test_fixed_atoms_stay_put(md, tmp_path):
     assert moved[:2].max() < 1e-7 < 1e-3 < moved[2:].min()
 
 
-@pytest.mark.parametrize("integrator", ["langevin", "nve"])
+@pytest.mark.parametrize("integrator", get_args(Integrator))
 def test_a_resumed_run_equals_the_unbroken_one(md, tmp_path, integrator):
+    ase.io.write(tmp_path / "start.xyz", crystal())
+    ramp = {} if integrator == "nve" else {"final_temperature": 600, "ramp_steps": 30}
+    md = partial(md, integrator=integrator, **ramp)
+
     def interrupt(record):
         if record.step == 23:
             raise KeyboardInterrupt
 
-    md("whole", integrator=integrator)
-    md(steps=12, integrator=integrator)
+    md("whole")
+    md(steps=12)
     with pytest.raises(KeyboardInterrupt):
-        md(progress=interrupt, integrator=integrator)
+        md(progress=interrupt)
     with (tmp_path / "run/trajectory.xyz").open("a") as file:
         file.write("13\ntorn by a kill")
-    md(integrator=integrator)
+    md()
     for name in ("trajectory.xyz", "steps.csv"):
         assert (tmp_path / "run" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
@@ -104,14 +94,11 @@ def test_a_threshold_of_zero_gives_the_references_dynamics(md, tmp_path):
 
 
 def test_a_failed_reference_stops_the_run_ready_to_resume(md, tmp_path):
-    def reference(**arguments):
-        return {"calculator": "tests.systems.CountingEMT", "arguments": arguments}
-
     with pytest.raises(ReferenceFailed):
-        md(reference=reference(fail_from=4), threshold=0, learn=False, steps=6)
+        md(reference=counting(fail_from=4), threshold=0, learn=False, steps=6)
     assert nnp_uq.inspect(tmp_path / "run")["status"] == "failed"
     assert len(LabelStore(tmp_path / "run/labels.db")) == 3
-    assert md(reference=reference(), threshold=0, learn=False, steps=6).reference_calls == 7
+    assert md(reference=counting(), threshold=0, learn=False, steps=6).reference_calls == 7
 
 
 def test_another_run_is_refused_and_the_folder_left_alone(md, tmp_path):

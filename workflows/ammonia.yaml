@@ -5,4 +5,4 @@ reference: pbe/def2-svp
 steps: 10000
 temperature: 500
 timestep: 0.5
-threshold: 0.02
+tolerance: 0.1

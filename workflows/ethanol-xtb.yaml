@@ -5,4 +5,4 @@ reference: xtb
 steps: 20000
 temperature: 500
 timestep: 0.5
-threshold: 0.1
+tolerance: 0.25

@@ -1,11 +1,11 @@
 """Choosing the device and the number of threads."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from nnp_uq import allocation
 from nnp_uq.errors import InputError
 
 # With less work than this, a thread costs more to wake than it saves.
@@ -26,11 +26,11 @@ def choose_device(name: str) -> torch.device:
 
 def check_memory(slots: int, channels: int) -> None:
     needed = slots * channels * _BYTES_PER_SLOT_AND_CHANNEL
-    present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    present = allocation.memory()
     if needed > present:
         raise InputError(
             f"the structure is too large: it needs about {needed / 1e9:.0f} GB of memory, "
-            f"and this machine has {present / 1e9:.0f} GB"
+            f"and {present / 1e9:.0f} GB are at hand"
         )
 
 
@@ -38,7 +38,7 @@ def check_memory(slots: int, channels: int) -> None:
 def threads_for(slots: int) -> Iterator[None]:
     """Use no more of torch's threads than a graph with this many neighbour slots can feed."""
     allowed = torch.get_num_threads()
-    wanted = max(1, slots // _SLOTS_PER_THREAD)
+    wanted = min(max(1, slots // _SLOTS_PER_THREAD), allocation.cores() or allowed)
     if wanted >= allowed:
         yield
         return

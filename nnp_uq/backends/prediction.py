@@ -31,6 +31,22 @@ class Prediction:
     energy_uncertainty: float
     uncalibrated: np.ndarray  # the epistemic deviation that calibration starts from
 
+    @classmethod
+    def of_ignorance(cls, size: int) -> "Prediction":
+        """No evidence, and no limit to the error."""
+        nothing, endless = np.zeros(size), np.full(size, np.inf)
+        doubts = ("beta", "epistemic", "aleatoric", "force_error_bound", "uncalibrated")
+        return cls(
+            energy=0.0,
+            energies=nothing,
+            forces=np.zeros((size, 3)),
+            stress=None,
+            nu=nothing,
+            alpha=np.full(size, 2.0),
+            energy_uncertainty=np.inf,
+            **dict.fromkeys(doubts, endless),
+        )
+
     def results(self) -> dict[str, Any]:
         """As an ASE calculator holds them."""
         results = {**vars(self), "free_energy": self.energy}

@@ -1,10 +1,9 @@
 """The hand-off: the network where it can be trusted, the reference where it cannot."""
 
 import copy
-import logging
 import math
-import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,32 +18,30 @@ from ase.calculators.calculator import (
 
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.backends.programs import BackendName
+from nnp_uq.calculators.first_labels import start_from_nothing
+from nnp_uq.calculators.gate import DEFAULT_TOLERANCE, Gate
+from nnp_uq.calculators.labeller import Labeller
 from nnp_uq.calculators.network import PROPERTIES, geometry_changes
-from nnp_uq.calculators.references import Reference, compute_label, level_of
+from nnp_uq.calculators.references import Reference, level_of
+from nnp_uq.data.constraints import free_atoms, worst_error
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.graph import find_pairs
 from nnp_uq.data.level import Level, check_same_level
-from nnp_uq.data.store import LabelStore
-from nnp_uq.errors import InputError, ReferenceFailed
+from nnp_uq.data.store import LabelStore, fingerprint
+from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, as_paths
 from nnp_uq.training.online import LearningSettings
 from nnp_uq.training.student import Student
-
-log = logging.getLogger(__name__)
-
-DEFAULT_THRESHOLD = 0.05
-# In Å, in turn. The small ones teach the bonds; only the large ones reach far along soft modes.
-_RATTLES = (0.03, 0.06, 0.1)
-_FIRST_FRAMES = 3
-_MAX_RATTLES = 20
+from nnp_uq.uncertainty.tolerance import Verdict
 
 
 class AdaptiveCalculator(Calculator):
-    """Uses the reference for any geometry in which an atom's `epistemic` passes `threshold`.
+    """Uses the reference for any geometry in which a free atom's `epistemic` is too high.
 
-    Each reference result is committed to `labels` and, if `learn`, learned; the updated model is
-    saved to `output`, by default beside the labels. With `model=None` it starts from nothing.
-    `results["source"]` is "nnp" or "reference".
+    That threshold is steered so that at most 1% of the network's steps have a force wrong by more
+    than `tolerance`, unless `threshold` fixes it. Each reference result is committed to `labels`
+    and, if `learn`, learned; the updated model is saved to `output`, by default beside the labels.
+    With `model=None` it starts from nothing. `results["source"]` is "nnp" or "reference".
     """
 
     implemented_properties = PROPERTIES
@@ -54,11 +51,14 @@ class AdaptiveCalculator(Calculator):
         model: PathLike | None,
         reference: BaseCalculator | str,
         *,
+        tolerance: float | None = None,
         threshold: float | None = None,
+        spot_checks: float | None = None,
         labels: PathLike = "labels.db",
         output: PathLike | None = None,
         learn: bool = True,
         replay: PathLike | Sequence[PathLike] = (),
+        start_from: PathLike | None = None,
         learning: Mapping[str, Any] | None = None,
         seed: int = 0,
         device: str = "auto",
@@ -67,17 +67,16 @@ class AdaptiveCalculator(Calculator):
         coverage: float = 0.9,
     ) -> None:
         super().__init__()
-        self.reference_calls = 0
-        self._reference_seconds = 0.0
-        self._store: LabelStore | None = None
+        self._gate = Gate(threshold, tolerance, spot_checks)
         self._seed = seed
-        self._checked: object = None
-        self.threshold = DEFAULT_THRESHOLD if threshold is None else threshold
+        self._opened_for: object = None
+        self._has_caught_up = False
+        self._spot_errors: dict[str, float] = {}
         self.labels = Path(labels).absolute()
-        self.output = _output_path(model, self.labels, output)
+        self.output = _output_path(model or start_from, self.labels, output)
         if isinstance(reference, str | Path):
             reference = Reference.named(str(reference)).build()
-        self.reference = reference
+        self._labeller = Labeller(reference, self.labels)
         self._student = Student(
             model,
             self.output,
@@ -85,38 +84,52 @@ class AdaptiveCalculator(Calculator):
             as_paths(replay),
             seed,
             (backend, device, dtype, coverage),
-            lambda atoms: self._label(atoms, "check"),
+            start_from,
         )
 
     @property
     def threshold(self) -> float:
-        return self._threshold
+        """The one in force. Setting it ends the steering."""
+        return self._gate.threshold
 
     @threshold.setter
     def threshold(self, value: float) -> None:
-        if math.isnan(value) or value < 0:
-            raise InputError(f"the threshold must be 0 or more, in eV/Å, not {value}")
-        self._threshold = value
+        self._gate.fix(value)
         self.reset()
 
     @property
-    def seconds(self) -> dict[str, float]:
-        return {"reference": self._reference_seconds, "training": self._student.seconds}
+    def tolerance(self) -> float | None:
+        return self._gate.tolerance
 
-    def check(self, atoms: Atoms) -> Level:
-        """Refuse a structure that the model, reference or labels don't fit. Nothing is written."""
-        level = level_of(self.reference, atoms)
-        if (model := self._student.model) is not None:
-            model.check_elements(atoms.numbers)
-            check_same_level(model.level, level, "the model", "the reference")
-        check_same_level(self._student.replay_level, level, "the replay data", "the reference")
-        if self.labels.exists():
-            LabelStore(self.labels, level)
-        return level
+    @tolerance.setter
+    def tolerance(self, value: float) -> None:
+        self._gate.aim_at(value)
+        self.reset()
+
+    @property
+    def reference(self) -> BaseCalculator:
+        return self._labeller.reference
+
+    @property
+    def reference_calls(self) -> int:
+        return self._labeller.calls
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        return {"reference": self._labeller.seconds, "training": self._student.seconds}
+
+    def verdict(self) -> Verdict:
+        """What this calculator's spot checks say about its tolerance."""
+        return Verdict.of(list(self._spot_errors.values()), self.tolerance or DEFAULT_TOLERANCE)
+
+    def confirm(self, atoms: Atoms) -> None:
+        """Take this geometry's results from the reference, as for a minimum that was found."""
+        self.atoms = atoms.copy()
+        self._calculate(self.atoms, "confirm")
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         changes = geometry_changes(self.atoms, atoms)
-        return changes if self._conditions(atoms) == self._checked else [*changes, "info"]
+        return changes if self._conditions(atoms) == self._opened_for else [*changes, "info"]
 
     def calculate(
         self,
@@ -126,22 +139,36 @@ class AdaptiveCalculator(Calculator):
     ) -> None:
         super().calculate(atoms, properties, system_changes)
         assert self.atoms is not None
-        atoms, self.results = self.atoms, {}
-        if self._conditions(atoms) != self._checked:
-            self._open(atoms)
-        label = self._start_from_nothing(atoms) if self._student.is_beginner else None
-        prediction = self._student.predict(atoms)
-        if label is None and not self._trusts(prediction):
-            label = self._label(atoms)
-            self._student.study([label])
-        self.results = _results(prediction, label)
+        self._calculate(self.atoms, None)
         if "stress" in properties and "stress" not in self.results:
             raise PropertyNotImplementedError(
                 "stress needs a periodic cell, and a reference with it"
             )
 
+    def _calculate(self, atoms: Atoms, purpose: str | None) -> None:
+        self.results = {}
+        student, geometry, free = self._student, fingerprint(atoms), free_atoms(atoms)
+        self._open(atoms)
+        self._catch_up(atoms)
+        prediction, threshold = student.predict(atoms), self.threshold
+        purpose = purpose or self._gate.purpose(prediction, free, geometry)
+        label = self._labeller.stored(atoms, geometry)
+        if label is None and purpose is None:
+            assert prediction is not None
+            self.results = {**prediction.results(), "source": "nnp", "threshold": threshold}
+            return
+        self._verify(atoms)
+        if label is None:
+            label = self._labeller.label(atoms, partial(_score, prediction, free, purpose))
+            self._gate.observe(label.notes)
+            student.study([label])
+        if label.notes.get("purpose") == "spot":
+            self._spot_errors[geometry] = label.notes["error"]
+        results = _reference_results(label, prediction, student.predict(atoms))
+        self.results = {**results, "threshold": threshold}
+
     def _conditions(self, atoms: Atoms) -> object:
-        """All besides the geometry that can change what the reference would say."""
+        """All besides the geometry that can change what the reference would say, or is asked."""
         return (
             atoms.numbers.tobytes(),
             atoms.pbc.tobytes(),
@@ -152,61 +179,55 @@ class AdaptiveCalculator(Calculator):
                 if k in atoms.arrays
             ],
             repr(getattr(self.reference, "parameters", None)),
+            atoms.constraints and free_atoms(atoms).tobytes(),
         )
+
+    def _check(self, atoms: Atoms) -> Level:
+        """Refuse a structure that the model, reference or labels don't fit. Nothing is written."""
+        find_pairs(atoms, cutoff=1.0)
+        level = level_of(self.reference, atoms)
+        if (model := self._student.model) is not None:
+            check_same_level(model.level, level, "the model", "the reference")
+        check_same_level(self._student.replay_level, level, "the replay data", "the reference")
+        if self.labels.exists():
+            LabelStore(self.labels, level)
+        return level
 
     def _open(self, atoms: Atoms) -> None:
-        find_pairs(atoms, cutoff=1.0)
-        first = self._store is None
-        self._store = LabelStore(self.labels, self.check(atoms))
-        if first:
-            self._student.catch_up(self._store)
-        self._checked = self._conditions(atoms)
+        if (conditions := self._conditions(atoms)) != self._opened_for:
+            for notes in self._labeller.open(self._check(atoms)):
+                self._gate.observe(notes)
+            self._opened_for = conditions
 
-    def _trusts(self, prediction: Prediction) -> bool:
-        # Written so that a NaN anywhere fails it.
-        return bool(
-            prediction.epistemic.max() <= self.threshold
-            and math.isfinite(prediction.force_error_bound.sum() + prediction.forces.sum())
-        )
+    def _catch_up(self, atoms: Atoms) -> None:
+        if self._has_caught_up:
+            return
+        student, store = self._student, self._labeller.store
+        # With no mark, the model may have been trained on the store: then it is no fair test.
+        is_marked = student.model is not None and student.model.history.last_label is not None
+        backlog = student.backlog(store)
+        if backlog or student.is_beginner or self.tolerance is not None:
+            self._verify(atoms)
+            student.study([f for f in backlog if f.notes.get("purpose") != "check"], is_marked)
+        if student.is_beginner:
+            start_from_nothing(student, self._labeller, atoms, self._seed)
+        self._has_caught_up = True
 
-    def _label(self, atoms: Atoms, purpose: str = "handoff") -> Frame:
-        assert self._store is not None
-        if (frame := self._store.find(atoms)) is not None:
-            return frame
-        started = time.monotonic()
-        try:
-            frame = compute_label(self.reference, atoms)
-        finally:
-            self._reference_seconds += time.monotonic() - started
-        self._store.add(frame, purpose=purpose)
-        self.reference_calls += 1
-        return frame
+    def _verify(self, atoms: Atoms) -> None:
+        level = self._labeller.store.level
+        assert level is not None
 
-    def _start_from_nothing(self, atoms: Atoms) -> Frame:
-        """Learn rattled copies until enough of them have tested the model to calibrate it."""
-        assert self._store is not None
-        student = self._student
-        log.info("Starting from nothing: labelling rattled copies of the structure")
-        start = self._label(atoms, "start")
-        for attempt in range(_MAX_RATTLES):
-            if not student.is_beginner:
-                break
-            rattled = atoms.copy()
-            spread = _RATTLES[attempt % len(_RATTLES)]
-            rattled.rattle(spread, rng=np.random.default_rng([self._seed, attempt]))
+        def relabel(imported: Atoms) -> Frame | None:
+            work = imported.copy()
+            work.info = {k: atoms.info[k] for k in ("charge", "spin") if k in atoms.info}
             try:
-                frame = self._label(rattled, "rattled")
-            except ReferenceFailed as error:
-                log.warning("Skipping a rattled copy: %s", error)
-                continue
-            if student.model is not None:
-                student.study([frame])
-            elif len(self._store) >= _FIRST_FRAMES:
-                student.begin(self._store)
-        if student.model is None:
-            student.begin(self._store)
-        student.is_beginner = False
-        return start
+                if level_of(self.reference, work) != level:
+                    return None
+            except InputError:
+                return None
+            return self._labeller.label(work, lambda _: {"purpose": "check"})
+
+        self._student.verify(relabel, level)
 
 
 def _output_path(model: PathLike | None, labels: Path, output: PathLike | None) -> Path:
@@ -221,18 +242,33 @@ def _output_path(model: PathLike | None, labels: Path, output: PathLike | None) 
     return path
 
 
-def _results(prediction: Prediction, label: Frame | None) -> dict[str, Any]:
-    """After a hand-off, the uncertainties remain those that caused it."""
-    results = prediction.results()
-    if label is None:
-        return {**results, "source": "nnp"}
+def _score(
+    prediction: Prediction | None, free: np.ndarray, purpose: str | None, label: Frame
+) -> dict[str, Any]:
+    if prediction is None or label.forces is None:
+        return {"purpose": purpose}
+    return {
+        "purpose": purpose,
+        "epistemic": float(prediction.epistemic[free].max(initial=0)),
+        "error": worst_error(prediction.forces, label.forces, free),
+    }
+
+
+def _reference_results(
+    label: Frame, before: Prediction | None, after: Prediction | None
+) -> dict[str, Any]:
+    """The uncertainties remain those that caused the hand-off."""
     assert label.energy is not None
+    results = (before or Prediction.of_ignorance(len(label))).results()
     results.pop("stress", None)
-    shares = np.nan_to_num(prediction.energies)
-    energies = shares + (label.energy - shares.sum()) / len(label)
+    shares = np.nan_to_num(results["energies"])
     return {
         **results,
         **copy.deepcopy(label.results()),
-        "energies": energies,
+        "energies": shares + (label.energy - shares.sum()) / len(label),
         "source": "reference",
+        "purpose": label.notes.get("purpose", "handoff"),
+        "force_error": label.notes.get("error", math.nan),
+        "handoff_jump": label.energy - before.energy if before else math.nan,
+        "update_jump": after.energy - label.energy if after else math.nan,
     }

@@ -10,7 +10,7 @@ from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 from ase.calculators.emt import EMT
 
-from nnp_uq.calculators.pyscf import PySCFCalculator
+from nnp_uq.calculators.dft.calculator import PySCFCalculator
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level
 from nnp_uq.errors import InputError, NNPError, ReferenceFailed
@@ -20,6 +20,9 @@ _PYSCF = "nnp_uq.calculators.PySCFCalculator"
 _XTB = "tblite.ase.TBLite"
 # They say how a program runs, not what it computes.
 _INCIDENTAL = {"verbosity", "txt", "command", "directory", "label", "ncore", "npar", "kpar"}
+_INCIDENTAL |= {"max_iterations", "mixer_damping", "maxiter", "nelm"}
+_CAREFUL_XTB = {"mixer_damping": 0.1, "max_iterations": 2000}
+_DIAGNOSTICS = ("s_squared", "gap")
 
 
 class Reference(Settings):
@@ -143,6 +146,16 @@ def _plain(value: Any) -> Any:
 
 def compute_label(calculator: BaseCalculator, atoms: Atoms) -> Frame:
     """A result that can be trusted, or `ReferenceFailed`."""
+    try:
+        return _ask(calculator, atoms)
+    except ReferenceFailed:
+        # PySCFCalculator retries by itself, and other programs' means are unknown.
+        if type(calculator).__name__ != "TBLite":
+            raise
+        return _ask(type(calculator)(**{**calculator.parameters, **_CAREFUL_XTB}), atoms)
+
+
+def _ask(calculator: BaseCalculator, atoms: Atoms) -> Frame:
     work = atoms.copy()
     work.set_constraint()
     work.calc = calculator
@@ -160,7 +173,8 @@ def compute_label(calculator: BaseCalculator, atoms: Atoms) -> Frame:
         raise ReferenceFailed("the reference did not converge")
     if not all(np.isfinite(x).all() for x in (energy, forces, stress) if x is not None):
         raise ReferenceFailed("the reference gave a value that is not finite")
-    return Frame(work.copy(), float(energy), np.array(forces), stress)
+    notes = {k: calculator.results[k] for k in _DIAGNOSTICS if k in calculator.results}
+    return Frame(work.copy(), float(energy), np.array(forces), stress, notes=notes)
 
 
 def _stress(atoms: Atoms) -> np.ndarray | None:

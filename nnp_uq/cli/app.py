@@ -1,11 +1,13 @@
 """The `nnp-uq` command. Each command imports what it needs, so that help comes at once."""
 
 import logging
+import os
 import signal
 import sys
 
 import typer
 
+from nnp_uq import allocation
 from nnp_uq.cli import data, md, models
 from nnp_uq.cli.display import ConsoleHandler, say
 from nnp_uq.cli.options import FAILED, INTERRUPTED
@@ -20,6 +22,7 @@ app = typer.Typer(
 )
 for command in (
     md.md,
+    md.audit,
     models.train,
     models.evaluate,
     models.calibrate,
@@ -33,6 +36,8 @@ app.command("compile")(models.precompile)
 
 
 def main() -> None:
+    if cores := allocation.cores():  # Before any library has counted its threads.
+        os.environ["OMP_NUM_THREADS"] = str(cores)
     logger = logging.getLogger("nnp_uq")
     logger.setLevel(logging.INFO)
     logger.addHandler(ConsoleHandler())

@@ -1,5 +1,6 @@
-"""The `md` command."""
+"""The `md` and `audit` commands."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -21,14 +22,33 @@ def md(
     steps: Annotated[int | None, Option(help="The run's total number of steps.")] = None,
     temperature: Annotated[float | None, Option(help="In K.")] = None,
     timestep: Annotated[float | None, Option(help="In fs.")] = None,
+    tolerance: Annotated[
+        float | None,
+        Option(
+            help="Force error, in eV/Å, that at most 1% of the network's steps may exceed. "
+            "Default with a reference: 0.25."
+        ),
+    ] = None,
     threshold: Annotated[
         float | None,
         Option(
-            help="Largest epistemic uncertainty to accept, in eV/Å. Past it a step is handed off "
-            "(default 0.05) or, with no reference, the run stops (default: never)."
+            help="Instead of a tolerance, the largest epistemic uncertainty to accept, in eV/Å. "
+            "Past it a step is handed off or, with no reference, the run stops."
         ),
     ] = None,
-    integrator: Annotated[str | None, Option(help="langevin (default) or nve.")] = None,
+    integrator: Annotated[
+        str | None,
+        Option(help="langevin (default), bussi, nose-hoover, npt, npt-anisotropic or nve."),
+    ] = None,
+    final_temperature: Annotated[float | None, Option(help="Ramp to this, in K.")] = None,
+    pressure: Annotated[float | None, Option(help="Of NPT, in GPa. Default: 0.")] = None,
+    max_calls: Annotated[int | None, Option(help="The run's budget of reference calls.")] = None,
+    minutes: Annotated[
+        float | None, Option(help="Pause within this time. A Slurm job's end counts too.")
+    ] = None,
+    start_from: Annotated[
+        Path | None, Option(help="Model of another level of theory, for the first weights.")
+    ] = None,
     friction: Annotated[float | None, Option(help="Of Langevin, in 1/fs. Default: 0.01.")] = None,
     charge: options.Charge = None,
     spin: options.Spin = None,
@@ -62,11 +82,37 @@ def md(
         except KeyboardInterrupt:
             say("Interrupted: repeat the command to resume", error=True)
             raise Exit(options.INTERRUPTED) from None
-    picture = plot_timeline(output)
+    picture = f" Uncertainty over time: {plot_timeline(output)}" if summary.steps else ""
     say(
         f"{summary.steps} steps and {summary.reference_calls} reference calls in "
-        f"{summary.seconds['total']:.0f} s. Uncertainty over time: {picture}"
+        f"{summary.seconds['total']:.0f} s.{picture}"
     )
+    if summary.verdict is not None:
+        advice = f" To make them: nnp-uq audit {shlex.quote(str(output))}"
+        say(f"{summary.verdict}{advice if summary.verdict.checks_needed else ''}")
     if summary.status == "stopped":
-        say(f"Stopped at {summary.reason}. The structure is in {output / 'stopped.xyz'}")
+        say(f"Stopped at {summary.reason}")
         raise Exit(options.STOPPED)
+    if summary.status == "paused":
+        say(f"Paused at {summary.reason}. Repeat the command to resume")
+        raise Exit(options.PAUSED)
+
+
+def audit(
+    run: Annotated[Path, Argument(help="Run folder.")],
+    checks: Annotated[
+        int | None, Option(help="Frames to check. Default: as many as the verdict needs.")
+    ] = None,
+    tolerance: Annotated[float | None, Option(help="In eV/Å. Default: the run's, or 0.25.")] = None,
+    reference: Annotated[str | None, Option(help="As for md. Default: the run's.")] = None,
+) -> None:
+    """Check random frames of a run against the reference, for a verdict on its tolerance."""
+    with progress_line() as show:
+        verdict = nnp_uq.audit(
+            run,
+            checks=checks,
+            tolerance=tolerance,
+            reference=reference,
+            progress=lambda done, total: show(done / total, f"check {done} of {total}"),
+        )
+    say(str(verdict))

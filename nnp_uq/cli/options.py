@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-FAILED, STOPPED, INTERRUPTED = 1, 3, 130
+FAILED, STOPPED, PAUSED, INTERRUPTED = 1, 3, 75, 130
 
 Config = Annotated[Path | None, Option(help="YAML file of settings. Flags take precedence.")]
 Backend = Annotated[str | None, Option(help="auto (default), eager or compiled.")]
@@ -39,6 +39,9 @@ def configured(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     values = read_yaml(config)
     if "format_version" in values:  # A run folder's run.yaml serves as a configuration too.
         values = {k: v for k, v in values.items() if k not in ("format_version", "inputs")}
+    for flag, rival in (("threshold", "tolerance"), ("tolerance", "threshold")):
+        if flag in flags:
+            values.pop(rival, None)
     for name in _PATHS:
         value = values.get(name)
         if isinstance(value, list):

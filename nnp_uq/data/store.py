@@ -1,8 +1,11 @@
 """The label store: an ASE database with one committed row per reference result."""
 
 import hashlib
+import os
 import sqlite3
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,7 @@ from nnp_uq.files import PathLike, replacing
 FORMAT_VERSION = 1
 _METADATA_KEY = "nnp_uq"
 _SQLITE_HEADER = b"SQLite format 3\0"
+_RESERVED_BYTES, _BYTES_PER_ATOM = 2**18, 256
 
 
 def fingerprint(atoms: Atoms) -> str:
@@ -42,7 +46,7 @@ class LabelStore:
         """Open a store. With a level of theory, create it or check that it holds that level."""
         self.path = Path(path)
         if level is not None and not self.path.exists():
-            with replacing(self.path) as scratch:
+            with replacing(self.path) as scratch, _as_os_error(self.path):
                 record = {"format_version": FORMAT_VERSION, "level": level}
                 _connect(scratch).metadata = {_METADATA_KEY: record}
         if not is_database(self.path):
@@ -66,14 +70,38 @@ class LabelStore:
     def __len__(self) -> int:
         return int(self._database.count())
 
-    def add(self, frame: Frame, **keys: Any) -> None:
+    @contextmanager
+    def room_for(self, atoms: Atoms) -> Iterator[None]:
+        """Hold disk space while a label is computed, so that a full disk cannot lose it."""
+        with tempfile.TemporaryFile(dir=self.path.parent) as reserve:
+            # Random, or a compressing file system would set nothing aside.
+            reserve.write(os.urandom(_RESERVED_BYTES + _BYTES_PER_ATOM * len(atoms)))
+            reserve.flush()
+            os.fsync(reserve.fileno())
+            yield
+
+    def add(self, frame: Frame) -> None:
         """Return only once the row is on disk."""
-        if "config_type" in frame.atoms.info:
-            # In `data`, since ASE refuses a key whose text looks like a number.
-            keys["data"] = {"config_type": frame.config_type}
+        try:
+            self._write(frame)
+        except KeyboardInterrupt:
+            if self.find(frame.atoms) is None:
+                self._write(frame)
+            raise
+
+    def _write(self, frame: Frame) -> None:
+        # ASE takes no key that is not finite, or whose text looks like a number.
+        keys = {k: v for k, v in frame.notes.items() if isinstance(v, str) or np.isfinite(v)}
+        data = {"config_type": frame.config_type} if "config_type" in frame.atoms.info else {}
         atoms = frame.to_atoms()
         atoms.set_constraint()
-        self._database.write(atoms, geometry=fingerprint(frame.atoms), **keys)
+        with _as_os_error(self.path):
+            self._database.write(atoms, keys | {"geometry": fingerprint(atoms)}, data)
+
+    def notes(self) -> Iterator[dict[str, Any]]:
+        """Each row's keys, in order."""
+        for row in self._database.select(columns=["id", "key_value_pairs"], include_data=False):
+            yield row.key_value_pairs
 
     def find(self, atoms: Atoms) -> Frame | None:
         # Initial moments choose the magnetic state in many codes, and with it the label.
@@ -93,7 +121,8 @@ class LabelStore:
         atoms = row.toatoms().copy()
         atoms.info.update(row.data)
         forces, stress = (np.array(row[k]) if k in row else None for k in ("forces", "stress"))
-        return Frame(atoms, row.get("energy"), forces, stress, f"{self.path}, row {row.id}")
+        origin = f"{self.path}, row {row.id}"
+        return Frame(atoms, row.get("energy"), forces, stress, origin, row.key_value_pairs)
 
 
 def level_of_files(paths: Sequence[PathLike]) -> Level | None:
@@ -103,6 +132,14 @@ def level_of_files(paths: Sequence[PathLike]) -> Level | None:
     for name, level in known[1:]:
         check_same_level(known[0][1], level, known[0][0], name)
     return known[0][1] if known and len(known) == len(levels) else None
+
+
+@contextmanager
+def _as_os_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise OSError(f"{path} cannot be written: {error}") from error
 
 
 def _connect(path: Path) -> Any:

@@ -49,7 +49,9 @@ def _read(path: Path) -> list[Atoms]:
     if form in _DATABASE_FORMATS:
         return list(_read_database(path, form))
     if form in ("xyz", "extxyz"):
-        return list(_read_xyz(path))
+        return [
+            parse_xyz_frame(text, f"{path}, frame {i}") for i, text in enumerate(split_xyz(path))
+        ]
     if form == "cif":  # Text, which ASE wants as bytes.
         with open_with_compression(str(path), "rb") as file:
             content = io.BytesIO(file.read().removeprefix(codecs.BOM_UTF8))
@@ -71,8 +73,8 @@ def _read_database(path: Path, form: str) -> Iterator[Atoms]:
         yield atoms
 
 
-def _read_xyz(path: Path) -> Iterator[Atoms]:
-    # Split here, because ASE takes a blank line between frames for the end of the file.
+def split_xyz(path: Path) -> Iterator[str]:
+    """Each frame's text. ASE would take a blank line between frames for the end of the file."""
     with _open_text(path) as text:
         for index, count in enumerate(line for line in text if line.strip()):
             where = f"{path}, frame {index}"
@@ -83,10 +85,14 @@ def _read_xyz(path: Path) -> Iterator[Atoms]:
             lines = list(islice(text, int(count) + 1))
             if len(lines) <= int(count) or _ends_inside_a_number(lines[1:]):
                 raise InputError(f"{where}: the file is truncated")
-            try:
-                yield next(ase.io.iread(io.StringIO(count + "".join(lines)), 0, "extxyz"))
-            except Exception as error:
-                raise InputError(f"{where} is truncated or malformed: {error!r}") from error
+            yield count + "".join(lines)
+
+
+def parse_xyz_frame(text: str, where: str) -> Atoms:
+    try:
+        return next(ase.io.iread(io.StringIO(text), 0, "extxyz"))
+    except Exception as error:
+        raise InputError(f"{where} is truncated or malformed: {error!r}") from error
 
 
 def _ends_inside_a_number(rows: list[str]) -> bool:

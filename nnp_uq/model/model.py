@@ -26,6 +26,7 @@ class History(Settings):
 
     training: dict[str, Any] | None = None  # settings, steps and seconds of `train`
     updates: int = 0  # on-the-fly updates since
+    rejected_updates: int = 0  # those of them that left the weights as they were
     ancestor: str | None = None  # SHA-256 of the file that those started from, or "nothing"
     last_label: str | None = None  # fingerprint of the last stored label that it has learned
 
@@ -51,8 +52,11 @@ class Model:
     def _is_known(self) -> np.ndarray:
         return np.isin(np.arange(ELEMENT_ROWS), self.elements)
 
+    def knows(self, numbers: np.ndarray) -> bool:
+        return bool(self._is_known[numbers].all())
+
     def check_elements(self, numbers: np.ndarray) -> None:
-        if not self._is_known[numbers].all():
+        if not self.knows(numbers):
             unseen = sorted(set(numbers.tolist()) - set(self.elements))
             raise InputError(
                 f"the model has not seen {_symbols(unseen)}: it knows {_symbols(self.elements)}"

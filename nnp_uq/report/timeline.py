@@ -14,17 +14,21 @@ _MAX_POINTS = 5000
 
 def plot_timeline(run: PathLike) -> Path:
     folder = RunFolder(run)
-    femtoseconds, temperature, uncertainty, threshold, handed_off, calls = np.loadtxt(
+    femtoseconds, temperature, uncertainty, threshold, handed_off, calls, spot = np.loadtxt(
         folder.steps,
         delimiter=",",
         skiprows=1,
-        usecols=(1, 2, 5, 6, 7, 8),
-        converters={6: lambda text: float(text or "nan"), 7: lambda text: text == "reference"},
+        usecols=(1, 2, 5, 6, 7, 8, 9),
+        converters={
+            6: lambda text: float(text or "nan"),
+            7: lambda text: text == "reference",
+            9: lambda text: text == "spot",
+        },
         ndmin=2,
         unpack=True,
         encoding="utf-8",
     )
-    time, handoffs = femtoseconds / 1000, handed_off > 0
+    time, handoffs, checks = femtoseconds / 1000, handed_off > spot, spot > 0
     # A long run is drawn in bins, each by its largest uncertainty, so that no peak is lost.
     starts = np.arange(0, len(time), -(-len(time) // _MAX_POINTS))
 
@@ -36,8 +40,11 @@ def plot_timeline(run: PathLike) -> Path:
     if handoffs.any():
         label = f"hand-offs ({handoffs.sum()} of {len(time)} steps)"
         top.plot(time[handoffs], uncertainty[handoffs], "o", color="C3", ms=4, label=label)
+    if checks.any():
+        label = f"spot checks ({checks.sum()})"
+        top.plot(time[checks], uncertainty[checks], "D", color="C1", ms=4, label=label)
     top.set(yscale="log", ylabel="epistemic uncertainty (eV/Å)")
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     middle.step(time[starts], calls[starts], where="post", color="C3")
     middle.set(ylabel="reference calls", ylim=(0, 1.1 * max(calls[-1], 1)))
     bottom.plot(time[starts], temperature[starts], lw=0.6, color="0.4")

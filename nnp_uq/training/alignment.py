@@ -1,72 +1,107 @@
-"""Reconciling a model's labels of unrecorded level with a reference that disagrees in energy."""
+"""Checking labels of unrecorded level against the reference, which may have other offsets."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from ase import Atoms
 
-from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.frames import Frame
 from nnp_uq.errors import InputError
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets, composition
-from nnp_uq.training.preparation import OTHER_LEVEL_GAP
 
 log = logging.getLogger(__name__)
 
-# RMS, in eV/Å. Two codes at one level of theory agree far better; two levels seldom do.
-_SAME_FORCES = 0.1
+# The reference's label, or None for a structure that it does not treat at the run's level.
+Relabel = Callable[[Atoms], Frame | None]
+
+# Two codes at one level of theory agree far better; two levels seldom do.
+_SAME_FORCES = 0.05  # RMS, eV/Å
+_SAME_ENERGIES = 0.01  # eV per atom
 
 
-def is_misaligned(evaluator: Evaluator, frame: Frame) -> bool:
-    model = evaluator.model
-    if model.level is not None or model.history.updates or not model.offsets.fitted.size:
-        return False
-    prediction = evaluator.predict(frame.atoms)
-    gap = abs((frame.energy or 0.0) - prediction.energy)
-    return gap > OTHER_LEVEL_GAP * len(frame) + model.offsets.doubt(frame.atoms.numbers)
+def offset_shift(frames: Sequence[Frame], relabel: Relabel, source: str) -> Offsets:
+    """What takes the frames' energies to the reference's. Any other difference is refused."""
+    log.info("%s records no level of theory: checking a few frames against the reference", source)
+    pairs = _checked_pairs(frames, relabel)
+    if not pairs:
+        raise _mixed(f"the reference treats no frame of {source} as it does this structure")
+    for old, new in pairs:
+        if old.forces is not None and new.forces is not None:
+            miss = np.sqrt(np.mean((old.forces - new.forces) ** 2))
+            if miss > _SAME_FORCES:
+                raise _mixed(f"the reference's forces are {miss:.2f} eV/Å from those of {source}")
+    gaps = [
+        (old.atoms.numbers, new.energy - old.energy)
+        for old, new in pairs
+        if old.energy is not None and new.energy is not None
+    ]
+    shift = Offsets().corrected([numbers for numbers, _ in gaps], [gap for _, gap in gaps])
+    miss = max((abs(gap - shift.energies[z].sum()) / len(z) for z, gap in gaps), default=0.0)
+    if miss > _SAME_ENERGIES:
+        raise _mixed(
+            f"offsets aside, the reference's energies are {miss:.3f} eV/atom from those of {source}"
+        )
+    if _is_large(shift):
+        log.warning(
+            "Shifting the offsets of %s by up to %.3g eV", source, abs(shift.energies).max()
+        )
+    return shift
 
 
-def aligned(model: Model, label: Callable[[Atoms], Frame]) -> Model:
-    """Label a few of the model's own frames again, and move its zero of energy to match."""
-    ours = _one_per_composition(model.replay)
-    theirs = [label(frame.atoms) for frame in ours]
-    gaps = []
-    for old, new in zip(ours, theirs, strict=True):
-        assert old.energy is not None and new.energy is not None
-        gaps.append(new.energy - old.energy)
-        if old.forces is None or new.forces is None:
-            continue
-        if (miss := np.sqrt(np.mean((old.forces - new.forces) ** 2))) > _SAME_FORCES:
-            raise InputError(
-                f"levels of theory cannot be mixed: the reference's forces are {miss:.2f} eV/Å "
-                "from the model's own labels. Train on the reference's labels with --start-from"
-            )
-    shift = Offsets().corrected([frame.atoms.numbers for frame in ours], gaps).energies
-    log.warning("Shifting the model's offsets by up to %.3g eV per atom", np.abs(shift).max())
+def shifted_frames(frames: Sequence[Frame], shift: Offsets) -> list[Frame]:
+    def energy(frame: Frame) -> float | None:
+        numbers = frame.atoms.numbers
+        if frame.energy is None or (_is_large(shift) and shift.doubt(numbers)):
+            return None  # No check reached this composition. Its forces still count.
+        return frame.energy + shift.energies[numbers].sum()
 
-    def shifted(frames: list[Frame]) -> list[Frame]:
-        return [
-            f if f.energy is None else replace(f, energy=f.energy + shift[f.atoms.numbers].sum())
-            for f in frames
-        ]
+    return [replace(frame, energy=energy(frame)) for frame in frames]
 
-    old_offsets = model.offsets
-    offsets = replace(
-        old_offsets, energies=old_offsets.energies + shift, isolated=old_offsets.isolated + shift
+
+def shifted_model(model: Model, shift: Offsets) -> Model:
+    old = model.offsets
+    offsets = Offsets(
+        old.energies + shift.energies,
+        old.isolated + shift.energies,
+        shift.fitted if _is_large(shift) else old.fitted,
     )
-    return replace(
-        model, offsets=offsets, replay=shifted(model.replay), held_out=shifted(model.held_out)
+    replay, held_out = (shifted_frames(frames, shift) for frames in (model.replay, model.held_out))
+    return replace(model, offsets=offsets, replay=replay, held_out=held_out)
+
+
+def _is_large(shift: Offsets) -> bool:
+    return bool(np.abs(shift.energies).max() > _SAME_ENERGIES)
+
+
+def _mixed(cause: str) -> InputError:
+    return InputError(
+        f"levels of theory cannot be mixed: {cause}. "
+        "A model can still give the first weights: pass it as --start-from"
     )
 
 
-def _one_per_composition(frames: list[Frame]) -> list[Frame]:
-    """The fewest and smallest frames whose compositions span all the others."""
-    chosen: list[Frame] = []
-    for frame in sorted((frame for frame in frames if frame.energy is not None), key=len):
-        counts = np.array([composition(each.atoms.numbers) for each in (*chosen, frame)])
-        if np.linalg.matrix_rank(counts) > len(chosen):
-            chosen.append(frame)
-    return chosen
+def _checked_pairs(frames: Sequence[Frame], relabel: Relabel) -> list[tuple[Frame, Frame]]:
+    """The smallest frames whose compositions span the others, and one that tests their offsets."""
+    # A perfect crystal has no forces at any level, so it comes last.
+    ordered = sorted(frames, key=lambda f: (f.energy is None, _is_at_rest(f), len(f)))
+    pairs: list[tuple[Frame, Frame]] = []
+    spare = []
+    for frame in ordered:
+        counts = [composition(f.atoms.numbers) for f in (*(old for old, _ in pairs), frame)]
+        if np.linalg.matrix_rank(counts) == len(pairs):
+            spare.append(frame)
+        elif (label := relabel(frame.atoms)) is not None:
+            pairs.append((frame, label))
+    middle = len(spare) // 4  # Still small, and no neighbour in a trajectory of the first.
+    for frame in chain(spare[middle:], spare[:middle]):
+        if (label := relabel(frame.atoms)) is not None:
+            return [*pairs, (frame, label)]
+    return pairs
+
+
+def _is_at_rest(frame: Frame) -> bool:
+    return frame.forces is None or bool(np.sqrt(np.mean(frame.forces**2)) < 2 * _SAME_FORCES)

@@ -1,8 +1,10 @@
 """Fine-tuning a model on new labels as they come, with replay so that it does not forget."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -11,6 +13,7 @@ from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.level import Level
+from nnp_uq.errors import TrainingError
 from nnp_uq.model.architecture import PRESETS, Preset
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
@@ -20,9 +23,11 @@ from nnp_uq.training.fit import REPLAY_ATOMS
 from nnp_uq.training.preparation import with_fitted_offsets
 from nnp_uq.training.scoring import calibrated, for_elements, with_evidence
 from nnp_uq.training.settings import OptimiserSettings
-from nnp_uq.training.split import choose_replay
+from nnp_uq.training.split import choose_replay, spread
 from nnp_uq.training.trainer import Trainer, new_potential, set_binding, training_runner
 from nnp_uq.uncertainty.calibration import Score
+
+log = logging.getLogger(__name__)
 
 # Older trials describe a model that no longer exists.
 _TRIALS_KEPT = 20
@@ -32,6 +37,13 @@ _LEARNED = 3.0
 _MAX_ROUNDS = 3
 # Several labels at once get more steps than one, up to this many times.
 _MAX_EFFORT = 10
+# An update is judged on this many replayed frames, and as many held-out ones.
+_WATCHED = 16
+# Their error may grow by this factor, plus this share of the gain on the new frames; but not
+# to double, unless by a trifle in eV/Å.
+_NOISE, _PRICE, _TRIFLE = 1.1, 0.2, 0.015
+# The rate's factors after an attempt that made the model worse, and after one that did not.
+_ATTEMPTS, _CAUTION, _RECOVERY = 3, 0.3, 1.3
 
 
 class LearningSettings(OptimiserSettings):
@@ -42,11 +54,31 @@ class LearningSettings(OptimiserSettings):
 
 
 def untrained_model(
-    frames: Sequence[Frame], settings: LearningSettings, level: Level, seed: int
+    frames: Sequence[Frame],
+    settings: LearningSettings,
+    level: Level,
+    seed: int,
+    weights: Model | None = None,
 ) -> Model:
+    """Of `weights`, which may be of another level of theory, only the networks are taken."""
     elements = elements_of(frames)
-    potential = for_elements(new_potential(PRESETS[settings.preset], frames, seed), elements)
-    return with_fitted_offsets(Model([potential], elements, Offsets(), level=level), frames, False)
+    members = (
+        weights.members if weights else [new_potential(PRESETS[settings.preset], frames, seed)]
+    )
+    model = Model([for_elements(m, elements) for m in members], elements, Offsets(), level=level)
+    return with_fitted_offsets(model, frames, trained=weights is not None)
+
+
+class Errors(NamedTuple):
+    """Mean over frames of the RMS force error, in eV/Å."""
+
+    old: float
+    new: float
+
+    def is_worse_than(self, before: "Errors") -> bool:
+        """A little may be lost on what was known, in return for a larger gain on what is new."""
+        price = min(_PRICE * (before.new - self.new), max(before.old, _TRIFLE))
+        return not self.old <= _NOISE * before.old + price
 
 
 class Learner:
@@ -55,61 +87,91 @@ class Learner:
     def __init__(
         self, evaluator: Evaluator, settings: LearningSettings, backend: BackendName, seed: int
     ) -> None:
-        model = evaluator.model
         self.evaluator, self.settings, self.seed = evaluator, settings, seed
-        runner = training_runner(model.shape, backend, evaluator.device)
-        self.trainers = [
-            Trainer(for_elements(member, model.elements), settings, runner, evaluator.device)
-            for member in model.members
-        ]
+        self._runner = training_runner(evaluator.model.shape, backend, evaluator.device)
+        self._trainers: list[Trainer] = []
+        self._rate = settings.rate
 
     def update(self, new: Sequence[Frame], trials: Sequence[Score]) -> Model:
         """Learn `new`, on which the model scored `trials`. The evaluator takes the result."""
         evaluator, before = self.evaluator, self.evaluator.model
         try:
-            model = self._learned(before, new)
-            frames = [*model.replay, *new]
-            evaluator.use(with_evidence(evaluator, frames, head_steps=0))
+            start, frames = self._with_elements_of(new), [*before.replay, *new]
+            is_adopted = self._improve(start, new)
+            # Frames that were not learned are no evidence. Later updates replay them.
+            evaluator.use(with_evidence(evaluator, frames, head_steps=0) if is_adopted else start)
             kept = [*before.trials, *trials][-_TRIALS_KEPT:]
             model = calibrated(evaluator, before.held_out, kept)
-            history = before.history.model_copy(update={"updates": before.history.updates + 1})
+            counts = {
+                "updates": before.history.updates + 1,
+                "rejected_updates": before.history.rejected_updates + (not is_adopted),
+            }
+            history = before.history.model_copy(update=counts)
             model = replace(model, replay=self._replay(frames), trials=kept, history=history)
         except BaseException:
             evaluator.use(before)  # Half an update would be new weights with old evidence.
+            self._trainers = []
             raise
         evaluator.use(model)
         return model
 
-    def _learned(self, model: Model, new: Sequence[Frame]) -> Model:
-        if any(f.energy is not None and model.offsets.doubt(f.atoms.numbers) for f in new):
-            members = [for_elements(member, model.elements) for member in model.members]
-            model = with_fitted_offsets(
-                replace(model, members=members), [*model.replay, *new], True
+    def _with_elements_of(self, new: Sequence[Frame]) -> Model:
+        model = self.evaluator.model
+        elements = sorted({*model.elements, *elements_of(new)})
+        if elements != model.elements:
+            members = [for_elements(member, elements) for member in model.members]
+            self.evaluator.use(replace(model, members=members, elements=elements))
+            self.evaluator.use(with_evidence(self.evaluator, model.replay, head_steps=0))
+        return self.evaluator.model
+
+    def _improve(self, start: Model, new: Sequence[Frame]) -> bool:
+        """Leave a model that is no worse in the evaluator, trying ever lower rates."""
+        known = [*spread(start.replay, _WATCHED), *spread(start.held_out, _WATCHED)]
+        before = Errors(self._error(known), self._error(new))
+        if any(f.energy is not None and start.offsets.doubt(f.atoms.numbers) for f in new):
+            members = [for_elements(member, start.elements) for member in start.members]
+            start = with_fitted_offsets(
+                replace(start, members=members), [*start.replay, *new], True
             )
+        random = np.random.default_rng([self.seed, start.history.updates])
+        for _ in range(_ATTEMPTS):
+            try:
+                after = self._learn(start, new, known, random)
+            except TrainingError:
+                if not known:
+                    raise
+            else:
+                if not (known and after.is_worse_than(before)):
+                    self._rate = min(self._rate * _RECOVERY, self.settings.rate)
+                    return True
+            self._trainers = []
+            self._rate = max(self._rate * _CAUTION, self.settings.rate * _CAUTION**_ATTEMPTS)
+        log.warning("An update made the model worse: keeping the earlier weights")
+        return False
+
+    def _learn(
+        self, model: Model, new: Sequence[Frame], known: list[Frame], random: np.random.Generator
+    ) -> Errors:
+        device = self.evaluator.device
+        self._trainers = self._trainers or [
+            Trainer(for_elements(member, model.elements), self.settings, self._runner, device)
+            for member in model.members
+        ]
         fresh, old = (
             [to_example(frame, model.shape.cutoff, model.offsets.energies) for frame in frames]
             for frames in (new, model.replay)
         )
         steps = self.settings.steps * min(len(new), _MAX_EFFORT)
-        random = np.random.default_rng([self.seed, model.history.updates])
         for _ in range(_MAX_ROUNDS):
-            for trainer in self.trainers:
+            for trainer in self._trainers:
                 set_binding(trainer.potential, model.offsets)
                 self._train(trainer, fresh, old, steps, random)
-            members = [
-                self._merged(t, m) for t, m in zip(self.trainers, model.members, strict=True)
-            ]
-            self.evaluator.use(model := replace(model, members=members))
-            if not old or self._error(new) < _LEARNED * self._error(model.replay[-20:]):
+            pairs = zip(self._trainers, model.members, strict=True)
+            self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
+            errors = Errors(self._error(known), self._error(new))
+            if not old or errors.new < _LEARNED * errors.old:
                 break
-        return model
-
-    @staticmethod
-    def _merged(trainer: Trainer, member: Potential) -> Potential:
-        """The trained weights, with the member's own estimator."""
-        merged = copy.deepcopy(member)
-        merged.load_state_dict(trainer.gradient.weights | trainer.gradient.constants, strict=False)
-        return merged
+        return errors
 
     def _train(
         self,
@@ -125,13 +187,12 @@ class Learner:
             # A new frame in every second batch: often enough to learn it, not to be ruled by it.
             batch = [] if step % 2 else [next(newest)]
             batch += take(everything, atoms - sum(example.size for example in batch))
-            rate = self.settings.rate * min((step + 1) / _WARM_UP_STEPS, 1 - step / steps)
-            trainer.step(batch, rate)
+            trainer.step(batch, self._rate * min((step + 1) / _WARM_UP_STEPS, 1 - step / steps))
 
     def _error(self, frames: Sequence[Frame]) -> float:
         pairs = zip(frames, self.evaluator.predict_frames(frames), strict=True)
-        errors = [np.abs(p.forces - f.forces).mean() for f, p in pairs if f.forces is not None]
-        return float(np.mean(errors)) if errors else 0.0
+        squares = [np.mean((p.forces - f.forces) ** 2) for f, p in pairs if f.forces is not None]
+        return float(np.mean(np.sqrt(squares))) if squares else 0.0
 
     def _replay(self, frames: list[Frame]) -> list[Frame]:
         limit = self.settings.replay_frames
@@ -139,3 +200,10 @@ class Learner:
             return frames
         epistemic = [prediction.epistemic for prediction in self.evaluator.predict_frames(frames)]
         return [*choose_replay(frames[:-1], epistemic[:-1], limit - 1, REPLAY_ATOMS), frames[-1]]
+
+
+def _merged(trainer: Trainer, member: Potential) -> Potential:
+    """The trained weights, with the member's own estimator."""
+    merged = copy.deepcopy(member)
+    merged.load_state_dict(trainer.gradient.weights | trainer.gradient.constants, strict=False)
+    return merged

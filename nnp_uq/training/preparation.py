@@ -25,7 +25,7 @@ from nnp_uq.training.trainer import new_potential, set_binding
 log = logging.getLogger(__name__)
 
 # A model that misses most energies by more than this, in eV per atom, is of another level.
-OTHER_LEVEL_GAP = 0.5
+_OTHER_LEVEL_GAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _same_level(start: Model, level: Level | None, frames: Sequence[Frame]) -> b
         known = spread(known, 20)
         pairs = zip(known, Evaluator(start).predict_frames(known), strict=True)
         gaps = [abs(p.energy - (f.energy or 0.0)) / len(f) for f, p in pairs]
-        same = not gaps or bool(np.median(gaps) < OTHER_LEVEL_GAP)
+        same = not gaps or bool(np.median(gaps) < _OTHER_LEVEL_GAP)
     if not same:
         log.warning("The starting model is of another level of theory: using its weights only")
     return same

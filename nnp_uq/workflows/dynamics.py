@@ -1,38 +1,141 @@
-"""ASE's integrators, started from settings or from a checkpoint."""
+"""ASE's integrators, with what they lack: a ramp, a restart and the right degrees of freedom.
+
+Those reach into private attributes. The tests of sampling and of exact resumes pin them.
+"""
+
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 from ase import Atoms, units
+from ase.md.bussi import Bussi
 from ase.md.langevin import Langevin
-from ase.md.velocitydistribution import Stationary, ZeroRotation
+from ase.md.nose_hoover_chain import MTKNPT, IsotropicMTKNPT, NoseHooverChainNVT
 from ase.md.verlet import VelocityVerlet
 
+from nnp_uq.errors import InputError
 from nnp_uq.workflows.run_settings import MDSettings
+
+_CHAIN = ("_thermostat._eta", "_thermostat._p_eta")
+_CHAINS = (*_CHAIN, "_barostat._xi", "_barostat._p_xi")
+_VARIABLES = {
+    "nose-hoover": _CHAIN,
+    "npt": (*_CHAINS, "_eps", "_p_eps", "_cell0", "_volume0"),
+    "npt-anisotropic": (*_CHAINS, "_p_g"),
+}
+
+
+def check_structure(atoms: Atoms, settings: MDSettings) -> None:
+    if settings.is_npt and not atoms.pbc.all():
+        raise InputError("NPT needs a cell that is periodic in all three directions")
+    if settings.is_npt and atoms.constraints:
+        raise InputError("NPT takes no constraints: a changing cell would move the fixed atoms")
+    if degrees_of_freedom(atoms, settings) < 1:
+        raise InputError("the constraints leave nothing free to move")
+
+
+def degrees_of_freedom(start: Atoms, settings: MDSettings) -> int:
+    """Those that hold heat. Translation and rotation that were taken out never come back."""
+    conserved = 0
+    if _stands_still(start, settings):
+        conserved = 3 if start.pbc.any() else 5 if len(start) == 2 else 6
+    return start.get_number_of_degrees_of_freedom() - conserved
 
 
 def start_momenta(atoms: Atoms, settings: MDSettings, random: np.random.Generator) -> None:
     """Keep the structure's own momenta; otherwise draw them at the temperature."""
-    if atoms.get_momenta().any() or settings.temperature == 0:
-        return
-    spread = np.sqrt(atoms.get_masses() * units.kB * settings.temperature)
-    atoms.set_momenta(random.standard_normal((len(atoms), 3)) * spread[:, None])
-    if settings.integrator == "nve" and len(atoms) > 1 and not atoms.constraints:
-        Stationary(atoms)
-        if not atoms.pbc.any() and len(atoms) > 2:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                ZeroRotation(atoms)
+    stands_still = _stands_still(atoms, settings)
+    if not atoms.get_momenta().any():
+        spread = np.sqrt(atoms.get_masses() * units.kB * settings.temperature)
+        atoms.set_momenta(random.standard_normal((len(atoms), 3)) * spread[:, None])
+    if stands_still:
+        _stop_drift_and_spin(atoms)
 
 
-def integrator(
-    atoms: Atoms, settings: MDSettings, random: np.random.Generator
-) -> Langevin | VelocityVerlet:
-    timestep = settings.timestep * units.fs
-    if settings.integrator == "nve":
-        return VelocityVerlet(atoms, timestep)
-    return Langevin(
-        atoms,
-        timestep,
-        temperature_K=settings.temperature,
-        friction=settings.friction / units.fs,
-        fixcm=False,  # Pinning the centre of mass makes a small system run cold.
-        rng=random,
+def _stands_still(start: Atoms, settings: MDSettings) -> bool:
+    is_thrown = settings.integrator == "nve" and start.get_momenta().any()
+    return not (
+        settings.integrator == "langevin" or is_thrown or start.constraints or len(start) < 2
+    )
+
+
+def _stop_drift_and_spin(atoms: Atoms) -> None:
+    masses, velocities = atoms.get_masses()[:, None], atoms.get_velocities()
+    velocities -= (masses * velocities).sum(0) / masses.sum()
+    if not atoms.pbc.any():  # ASE's ZeroRotation divides by a linear molecule's zero moment.
+        arms = atoms.positions - atoms.get_center_of_mass()
+        inertia = (masses * arms**2).sum() * np.eye(3) - (masses * arms).T @ arms
+        spin = np.linalg.pinv(inertia, 1e-10) @ np.cross(arms, masses * velocities).sum(0)
+        velocities -= np.cross(spin, arms)
+    atoms.set_velocities(velocities)
+
+
+class Dynamics:
+    def __init__(
+        self, atoms: Atoms, settings: MDSettings, random: np.random.Generator, freedom: int
+    ) -> None:
+        self._atoms, self._settings, self._freedom = atoms, settings, freedom
+        self._integrator: Any = _integrator(atoms, settings, random)
+        self._target: float | None = None
+        if settings.integrator == "bussi":
+            self._set("ndof", freedom)
+        elif settings.integrator in _VARIABLES:
+            self._set("_thermostat._ndof", freedom)
+
+    @property
+    def temperature(self) -> float:
+        return 2 * self._atoms.get_kinetic_energy() / (self._freedom * units.kB)
+
+    def step(self, number: int) -> None:
+        if (target := self._settings.temperature_at(number)) != self._target:
+            self._aim_at(target)
+        self._integrator.step()
+
+    def variables(self) -> dict[str, Any]:
+        """All that the integrator remembers, besides the atoms and the random generator."""
+        names = _VARIABLES.get(self._settings.integrator, ())
+        return {name: np.array(attrgetter(name)(self._integrator)).tolist() for name in names}
+
+    def restore(self, variables: Mapping[str, Any]) -> None:
+        for name in _VARIABLES.get(self._settings.integrator, ()):
+            value = variables[name]
+            self._set(name, np.array(value) if isinstance(value, list) else value)
+
+    def _aim_at(self, kelvin: float) -> None:
+        self._target, kind = kelvin, self._settings.integrator
+        if kind == "langevin":
+            self._integrator.set_temperature(temperature_K=kelvin)
+        elif kind == "bussi":
+            self._set("target_kinetic_energy", self._freedom * units.kB * kelvin / 2)
+        elif kind in _VARIABLES:
+            self._set("_thermostat._kT", units.kB * kelvin)
+            if self._settings.is_npt:
+                self._set("_barostat._kT", units.kB * kelvin)
+
+    def _set(self, path: str, value: Any) -> None:
+        attrgetter(path)(self._integrator)  # Fails, should ASE rename it.
+        owner, _, name = path.rpartition(".")
+        setattr(attrgetter(owner)(self._integrator) if owner else self._integrator, name, value)
+
+
+def _integrator(atoms: Atoms, settings: MDSettings, random: np.random.Generator) -> Any:
+    timestep, damping = settings.timestep * units.fs, settings.damping * units.fs
+    kelvin = settings.highest_temperature  # It sets the chains' masses, which a ramp leaves alone.
+    match settings.integrator:
+        case "nve":
+            return VelocityVerlet(atoms, timestep)
+        case "langevin":
+            friction = settings.friction / units.fs
+            # Pinning the centre of mass makes a small system run cold.
+            options: dict[str, Any] = {"friction": friction, "fixcm": False, "rng": random}
+            return Langevin(atoms, timestep, temperature_K=kelvin, **options)
+        case "bussi":
+            return Bussi(atoms, timestep, kelvin, damping, rng=random)
+        case "nose-hoover":
+            return NoseHooverChainNVT(atoms, timestep, kelvin, damping)
+    barostat = IsotropicMTKNPT if settings.integrator == "npt" else MTKNPT
+    pressure = (settings.pressure or 0.0) * units.GPa
+    return barostat(
+        atoms, timestep, kelvin, pressure, damping, settings.pressure_damping * units.fs
     )

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.calculators.references import Reference, compute_label, level_of
+from nnp_uq.calculators.labeller import Labeller
+from nnp_uq.calculators.references import Reference, level_of
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.graph import find_pairs
 from nnp_uq.data.level import check_same_level
-from nnp_uq.data.store import LabelStore
 from nnp_uq.data.structures import read_structures
 from nnp_uq.data.writing import to_extxyz
 from nnp_uq.errors import InputError, ReferenceFailed
@@ -61,22 +61,19 @@ def label(
 
     path.parent.mkdir(parents=True, exist_ok=True)
     frames: list[Frame] = []
-    failed, computed = {}, 0
+    failed, labeller = {}, Labeller(reference, path)
     with exclusive(path.with_name(f".{path.name}.lock"), path):
-        store = LabelStore(path, levels[0])
+        labeller.open(levels[0])
         for index, atoms in enumerate(images):
             try:
-                if (frame := store.find(atoms)) is None:
-                    store.add(frame := compute_label(reference, atoms))
-                    computed += 1
-                frames.append(frame)
+                frames.append(labeller.label(atoms))
             except ReferenceFailed as error:
                 failed[index] = str(error)
             if progress is not None:
                 progress(index + 1, len(images))
     if as_text and not failed:
         write_text(output, "".join(map(_as_text, frames)))
-    return Labelling(path, computed, len(frames) - computed, failed)
+    return Labelling(path, labeller.calls, len(frames) - labeller.calls, failed)
 
 
 def _as_text(frame: Frame) -> str:

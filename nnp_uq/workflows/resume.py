@@ -1,6 +1,7 @@
 """Deciding whether a command continues the run that a folder holds."""
 
 import hashlib
+import json
 from typing import Any
 
 from ase import Atoms
@@ -12,13 +13,25 @@ from nnp_uq.workflows.run_settings import MDSettings
 
 # A change to any other setting takes effect from the next step on. Levels of theory are guarded
 # by the label store and the model.
-_FIXED = ("temperature", "timestep", "integrator", "friction", "seed", "charge", "spin")
+_FIXED = (
+    *("temperature", "final_temperature", "ramp_steps", "pressure"),
+    *("timestep", "integrator", "friction", "damping", "pressure_damping"),
+    *("interval", "seed", "charge", "spin"),
+)
 
 
 def identify_inputs(settings: MDSettings, atoms: Atoms) -> dict[str, Any]:
     """By content, so that a run can be moved with its inputs."""
-    model = settings.model and hashlib.sha256(settings.model.read_bytes()).hexdigest()
-    return {"structure": fingerprint(atoms), "model": model}
+    files = {"model": settings.model, "start_from": settings.start_from}
+    # Masses, momenta and constraints too: the checkpoint would overrule a change, or half of one.
+    parts = [
+        fingerprint(atoms),
+        [atoms.arrays.get(name) for name in ("masses", "momenta", "initial_magmoms")],
+        [constraint.todict() for constraint in atoms.constraints],
+    ]
+    structure = {"structure": json.dumps(parts, default=lambda value: value.tolist()).encode()}
+    contents = structure | {name: path and path.read_bytes() for name, path in files.items()}
+    return {name: data and hashlib.sha256(data).hexdigest() for name, data in contents.items()}
 
 
 def check_resume(
@@ -35,6 +48,9 @@ def check_resume(
                 f"{folder.path} was started with {name} = {earlier.get(name)}, which cannot change "
                 f"to {getattr(settings, name)} on resume: keep it, or choose a new folder"
             )
+    preset = earlier.get("learning", {}).get("preset")
+    if folder.model.exists() and preset != settings.learning.preset:
+        raise InputError(f"{folder.path} has a model already, whose preset cannot change")
     for name, identity in inputs.items():
         if earlier.get("inputs", {}).get(name) != identity:
             raise InputError(f"{folder.path} was started from another {name}: choose a new folder")

@@ -1,20 +1,24 @@
 """The files of a run, kept so that it can go on from its last checkpoint."""
 
+import csv
 import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
+from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
 from nnp_uq.files import SCRATCH_PREFIX, PathLike, exclusive, write_text
 from nnp_uq.settings import read_yaml
 from nnp_uq.workflows.run_settings import MDSettings
+from nnp_uq.workflows.summary import Audit, Summary, Tally
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
@@ -33,6 +37,11 @@ class StepRecord:
     threshold: float | None
     source: str
     reference_calls: int
+    purpose: str | None
+    force_error: float | None
+    handoff_jump: float | None
+    update_jump: float | None
+    volume: float | None
 
     def row(self) -> str:
         values = (getattr(self, column) for column in _COLUMNS)
@@ -50,9 +59,11 @@ class Checkpoint:
     step: int
     positions: np.ndarray
     momenta: np.ndarray
-    forces: np.ndarray
+    cell: np.ndarray
+    results: Mapping[str, Any]  # the energy, forces and stress that were used
+    integrator: Mapping[str, Any]
     random: Mapping[str, Any]
-    handoffs: int
+    tally: Tally
     sizes: tuple[int, int]  # bytes of the trajectory and of the step table
 
 
@@ -66,6 +77,7 @@ class RunFolder:
         self.steps = self.path / "steps.csv"
         self.summary = self.path / "summary.json"
         self.checkpoint = self.path / "checkpoint.json"
+        self.audit = self.path / "audit.json"
         self.stopped = self.path / "stopped.xyz"
 
     @contextmanager
@@ -104,8 +116,10 @@ class RunFolder:
             return None
         try:
             values = json.loads(self.checkpoint.read_bytes())
-            arrays = {name: np.array(values[name]) for name in ("positions", "momenta", "forces")}
-            return Checkpoint(**{**values, **arrays})
+            arrays = {name: np.array(values[name]) for name in ("positions", "momenta", "cell")}
+            results = {k: np.array(v)[()] for k, v in values["results"].items()}
+            tally = Tally(**values["tally"])
+            return Checkpoint(**{**values, **arrays, "results": results, "tally": tally})
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.checkpoint} is damaged: {error}") from None
 
@@ -113,12 +127,36 @@ class RunFolder:
         write_text(self.checkpoint, json.dumps(asdict(checkpoint), default=np.ndarray.tolist))
 
     def read_summary(self) -> dict[str, Any]:
-        return json.loads(self.summary.read_bytes()) if self.summary.exists() else {}
+        return _read_json(self.summary)
 
-    def write_summary(self, summary: Mapping[str, Any]) -> None:
-        write_text(
-            self.summary, json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2)
-        )
+    def write_summary(self, summary: Summary | Mapping[str, Any]) -> None:
+        values = asdict(summary) if isinstance(summary, Summary) else summary
+        write_text(self.summary, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2))
+
+    def read_audit(self) -> Audit:
+        return Audit(**_read_json(self.audit))
+
+    def write_audit(self, audit: Audit) -> None:
+        write_text(self.audit, json.dumps(asdict(audit)))
+
+    def count_reference_calls(self) -> int:
+        notes = LabelStore(self.labels).notes() if self.labels.exists() else ()
+        return sum(each.get("purpose") != "audit" for each in notes)
+
+    def saved_steps(self, last: int) -> Iterator[str]:
+        """The source of each frame of the trajectory, up to a step."""
+        interval = (self.read_settings() or {})["interval"]
+        with self.steps.open(encoding="utf-8") as file:
+            yield from (
+                row["source"] for row in islice(csv.DictReader(file), 0, last + 1, interval)
+            )
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
 
 
 class Logs:

@@ -1,32 +1,50 @@
 """What describes a molecular dynamics run."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from nnp_uq.backends.programs import BackendName
-from nnp_uq.calculators.adaptive import DEFAULT_THRESHOLD
+from nnp_uq.calculators.gate import DEFAULT_SPOT_CHECKS, DEFAULT_TOLERANCE
 from nnp_uq.calculators.references import Reference
 from nnp_uq.settings import Settings
 from nnp_uq.training.online import LearningSettings
+
+Integrator = Literal["langevin", "bussi", "nose-hoover", "npt", "npt-anisotropic", "nve"]
+
+# A run has blown up at this multiple of its temperature, though not below this many kelvin.
+_TOO_HOT, _LEAST_TOO_HOT = 10, 5000.0
 
 
 class MDSettings(Settings):
     structure: Path
     steps: int = Field(ge=0)
     temperature: float = Field(ge=0)  # K
+    final_temperature: float | None = Field(None, ge=0)
+    ramp_steps: int | None = Field(None, ge=1)
     timestep: float = Field(gt=0, le=50)  # fs
-    integrator: Literal["langevin", "nve"] = "langevin"
+    integrator: Integrator = "langevin"
     friction: float = Field(0.01, gt=0)  # 1/fs
+    damping: float = Field(100.0, gt=0)  # fs
+    pressure: float | None = None  # GPa
+    pressure_damping: float = Field(1000.0, gt=0)  # fs
     model: Path | None = None
+    start_from: Path | None = None
     reference: Reference | None = None
     charge: int | None = None
     spin: int | None = Field(None, ge=0)
+    tolerance: float | None = Field(None, gt=0)  # eV/Å
     threshold: float | None = Field(None, ge=0)  # eV/Å
+    spot_checks: float | None = Field(None, ge=0, le=1)  # share of the accepted steps
     learn: bool = True
     replay: tuple[Path, ...] = ()
     learning: LearningSettings = LearningSettings()
+    max_calls: int | None = Field(None, ge=0)  # of the whole run
+    minutes: float | None = Field(None, gt=0)  # of each invocation
+    max_temperature: float | None = Field(None, gt=0)
+    max_handoff_share: float = Field(0.9, gt=0, le=1)
     interval: int = Field(10, ge=1)
     seed: int = Field(0, ge=0)
     backend: BackendName = "auto"
@@ -44,15 +62,60 @@ class MDSettings(Settings):
             raise ValueError("give a model, a reference, or both")
         if self.model is None and not self.learn:
             raise ValueError("a run that does not learn needs a model")
+        if self.threshold is not None and self.tolerance is not None:
+            raise ValueError("give a threshold or a tolerance, not both")
+        for name in ("tolerance", "spot_checks", "start_from", "replay"):
+            if getattr(self, name) and self.reference is None:
+                raise ValueError(f"{name} needs a reference")
         return self
 
-    def resolved(self) -> Self:
+    @model_validator(mode="after")
+    def _fits_the_integrator(self) -> Self:
+        if self.pressure is not None and not self.is_npt:
+            raise ValueError("a pressure needs the integrator npt or npt-anisotropic")
+        if self.final_temperature is not None and self.integrator == "nve":
+            raise ValueError("a ramp needs a thermostat, and nve has none")
+        if self.ramp_steps is not None and self.final_temperature is None:
+            raise ValueError("ramp_steps needs a final_temperature")
+        is_frozen = 0 in (self.temperature, self.final_temperature)
+        if is_frozen and self.integrator not in ("langevin", "nve"):
+            raise ValueError(f"{self.integrator} needs temperatures above 0")
+        return self
+
+    @property
+    def is_npt(self) -> bool:
+        return self.integrator.startswith("npt")
+
+    @property
+    def highest_temperature(self) -> float:
+        return max(self.temperature, self.final_temperature or 0.0)
+
+    @property
+    def temperature_limit(self) -> float:
+        return self.max_temperature or max(_TOO_HOT * self.highest_temperature, _LEAST_TOO_HOT)
+
+    def temperature_at(self, step: int) -> float:
+        if self.final_temperature is None or self.ramp_steps is None:
+            return self.temperature
+        done = min(step / self.ramp_steps, 1.0)
+        return (1 - done) * self.temperature + done * self.final_temperature
+
+    def resolved(self, earlier: Mapping[str, Any]) -> Self:
         """With nothing left that depends on the working folder or on a default of this release."""
         changes: dict[str, Any] = {
             "structure": self.structure.absolute(),
             "model": self.model and self.model.absolute(),
+            "start_from": self.start_from and self.start_from.absolute(),
             "replay": tuple(path.absolute() for path in self.replay),
         }
-        if self.reference is not None and self.threshold is None:
-            changes["threshold"] = DEFAULT_THRESHOLD
+        is_steered = self.reference is not None and self.threshold is None
+        if is_steered and self.tolerance is None:
+            changes["tolerance"] = DEFAULT_TOLERANCE
+        if self.spot_checks is None:
+            changes["spot_checks"] = DEFAULT_SPOT_CHECKS if is_steered else 0.0
+        if self.final_temperature is not None and self.ramp_steps is None:
+            # A run that is extended stays at the end of its ramp.
+            changes["ramp_steps"] = earlier.get("ramp_steps") or max(self.steps, 1)
+        if self.is_npt and self.pressure is None:
+            changes["pressure"] = 0.0
         return self.model_copy(update=changes)

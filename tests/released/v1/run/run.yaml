@@ -2,16 +2,24 @@ format_version: 1
 structure: ../start.xyz
 steps: 3
 temperature: 500.0
+final_temperature: null
+ramp_steps: null
 timestep: 4.0
-integrator: langevin
+integrator: nose-hoover
 friction: 0.01
+damping: 100.0
+pressure: null
+pressure_damping: 1000.0
 model: ../counted.nnp
+start_from: null
 reference:
   calculator: ase.calculators.emt.EMT
   arguments: {}
 charge: null
 spin: null
+tolerance: null
 threshold: 0.0
+spot_checks: 0.0
 learn: true
 replay: []
 learning:
@@ -25,11 +33,16 @@ learning:
   steps: 3
   replay_frames: 512
   preset: default
+max_calls: null
+minutes: null
+max_temperature: null
+max_handoff_share: 0.9
 interval: 1
 seed: 0
 backend: eager
 device: auto
 dtype: float32
 inputs:
-  structure: g21686c8f76a2923465293a924bd17752
+  structure: 7d01ebd165bcecf2f0059e3aab2386641fdc3c5505e583a20ff4eef24c51fe02
   model: 0c6bf1bf73c818c8b3eaf6f066f587cee9f0d462c819babd025f69056a4a2924
+  start_from: null

@@ -1,0 +1,31 @@
+"""The cores, memory and time that this process may use: a Slurm job's, or the machine's."""
+
+import math
+import os
+import time
+
+
+def _slurm(name: str) -> int:
+    value = os.environ.get(f"SLURM_{name}", "")
+    return int(value) if value.isdecimal() else 0
+
+
+def cores() -> int | None:
+    """None outside a job, and where the user has chosen through OMP_NUM_THREADS."""
+    return None if os.environ.get("OMP_NUM_THREADS") else _job_cores() or None
+
+
+def _job_cores() -> int:
+    return _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
+
+
+def memory() -> int:
+    """In bytes."""
+    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * max(_job_cores(), 1)
+    return min(machine, megabytes * 2**20 or machine)
+
+
+def seconds_left() -> float:
+    end = _slurm("JOB_END_TIME")
+    return end - time.time() if end else math.inf

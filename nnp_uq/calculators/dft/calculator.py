@@ -1,0 +1,148 @@
+"""DFT by PySCF, in this process, as an ASE calculator."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from ase import Atoms, units
+from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+from ase.stress import full_3x3_to_voigt_6_stress
+
+from nnp_uq import allocation
+from nnp_uq.calculators.dft.scf import Solver
+from nnp_uq.calculators.dft.settings import NUMERICAL, PySCFSettings
+from nnp_uq.calculators.dft.systems import build_system, electronic_state, pseudopotentials
+from nnp_uq.data.level import Level
+
+log = logging.getLogger(__name__)
+
+# A density is a good guess only for a nearby geometry: further off it can hold the SCF in an
+# excited state.
+_REUSE_DISTANCE = 0.5
+# A gap is closing below so many eV, or below this share of the molecule's widest. With PBE, H₂
+# has a lower, spin-polarised solution from about a third of its gap down.
+_CLOSING_GAP, _CLOSING_SHARE = 2.0, 0.35
+_METALLIC_GAP = 0.1
+# In Å. Γ alone samples a shorter cell badly.
+_LONG_CELL = 8.0
+
+
+class PySCFCalculator(Calculator):
+    """Kohn-Sham DFT of a molecule or a small cell. `PySCFSettings` lists the keywords.
+
+    `spin` is N↑ − N↓. Left out, `charge` and `spin` come from `atoms.info`, or are 0.
+    """
+
+    implemented_properties: ClassVar[list[str]] = ["energy", "free_energy", "forces", "stress"]  # type: ignore[misc]
+
+    def __init__(self, xc: str = "pbe", basis: str | dict[str, str] = "def2-svp", **more: Any):
+        self.settings = PySCFSettings()
+        self._previous: tuple[Atoms, tuple[int, int], np.ndarray] | None = None
+        self._widest_gaps: dict[str, float] = {}
+        self._warned: set[str] = set()
+        super().__init__()
+        self.set(xc=xc, basis=basis, **more)
+
+    def set(self, **changes: Any) -> dict[str, Any]:
+        if changes:
+            settings = PySCFSettings.parse({**self.settings.model_dump(), **changes})
+            settings.check_functional()
+            self.settings, self._previous, self._widest_gaps = settings, None, {}
+            self.parameters.update(settings.model_dump())
+            self.reset()
+        return changes
+
+    def level(self, atoms: Atoms) -> Level:
+        """What decides whether two labels may be mixed. It also checks the structure."""
+        settings = self.settings
+        build_system(settings, atoms)
+        record = settings.model_dump(mode="json", exclude=NUMERICAL, exclude_none=True)
+        record["charge"], record["spin"] = self._state(atoms)
+        if not settings.broken_symmetry:
+            del record["broken_symmetry"]
+        if atoms.pbc.any():
+            record.pop("ecp", None)
+            record |= {"pseudo": pseudopotentials(settings), "kpts": record.get("kpts", [1, 1, 1])}
+        names = {name: value.lower() for name, value in record.items() if isinstance(value, str)}
+        return {"program": "pyscf", **record, **names}
+
+    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
+        changes = list(super().check_state(atoms, tol))
+        if self.atoms is not None and self._state(self.atoms) != self._state(atoms):
+            changes.append("info")
+        return changes
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] = ("energy",),
+        system_changes: Sequence[str] = all_changes,
+    ) -> None:
+        from pyscf import lib
+
+        super().calculate(atoms, properties, system_changes)
+        assert self.atoms is not None
+        atoms, self.results = self.atoms, {}
+        if "stress" in properties and not atoms.pbc.any():
+            raise PropertyNotImplementedError("stress needs a periodic cell")
+        solver = Solver(self.settings, build_system(self.settings, atoms), self._state(atoms)[1])
+        guess, self._previous = self._guess(atoms), None
+        with lib.with_omp_threads(allocation.cores()):
+            method = solver.solve(guess)
+            results = _derivatives(method, solver.is_periodic) | solver.diagnostics(method)
+        self._previous = atoms.copy(), self._state(atoms), method.make_rdm1()
+        # With smearing, the forces belong to the free energy; the energy is extrapolated to none.
+        free = method.e_free if self.settings.smearing else method.e_tot
+        self.results = results | {
+            "energy": float(free + method.e_tot) / 2 * units.Hartree,
+            "free_energy": float(free) * units.Hartree,
+            "scf_cycles": method.cycles,
+        }
+        self._advise(atoms, solver)
+
+    def _state(self, atoms: Atoms) -> tuple[int, int]:
+        return electronic_state(self.settings, atoms)
+
+    def _guess(self, atoms: Atoms) -> np.ndarray | None:
+        if self._previous is None:
+            return None
+        earlier, state, density = self._previous
+        is_alike = np.array_equal(earlier.numbers, atoms.numbers) and all(earlier.pbc == atoms.pbc)
+        if state != self._state(atoms) or not is_alike:
+            return None
+        moves = np.vstack([atoms.positions - earlier.positions, atoms.cell.array - earlier.cell])
+        return density if np.linalg.norm(moves, axis=1).max() < _REUSE_DISTANCE else None
+
+    def _advise(self, atoms: Atoms, solver: Solver) -> None:
+        gap, is_sharp = self.results["gap"], solver.is_restricted and not self.settings.smearing
+        if not solver.is_periodic:
+            formula = atoms.get_chemical_formula()
+            self._widest_gaps[formula] = widest = max(gap, self._widest_gaps.get(formula, 0.0))
+            if is_sharp and gap < max(_CLOSING_GAP, _CLOSING_SHARE * widest):
+                self._warn_once(
+                    "The restricted gap has closed to %.2f eV. If a bond is breaking, these "
+                    "labels are wrong: start a run with broken_symmetry or smearing",
+                    gap,
+                )
+            return
+        if is_sharp and gap < _METALLIC_GAP:
+            self._warn_once("The gap has closed to %.2f eV: a metal needs smearing", gap)
+        if self.settings.kpts is None and (side := atoms.cell.lengths().min()) < _LONG_CELL:
+            self._warn_once("Only Γ is sampled in a cell %.1f Å long: give kpts", side)
+
+    def _warn_once(self, message: str, value: float) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message, value)
+
+
+def _derivatives(method: Any, is_periodic: bool) -> dict[str, Any]:
+    gradients = method.nuc_grad_method()
+    if not is_periodic:
+        gradients.grid_response = True  # The grid moves with the atoms, and the energy with it.
+    results = {"forces": -gradients.kernel() * units.Hartree / units.Bohr}
+    if is_periodic:
+        stress = gradients.get_stress() * units.Hartree / units.Bohr**3
+        results["stress"] = full_3x3_to_voigt_6_stress(stress)
+    return results

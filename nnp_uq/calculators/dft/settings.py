@@ -1,0 +1,53 @@
+"""What describes a PySCF calculation."""
+
+from typing import Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from nnp_uq.errors import InputError
+from nnp_uq.settings import Settings
+
+# They decide how closely a level of theory is solved, not which one it is.
+NUMERICAL = {"grid_level", "conv_tol", "max_cycle", "density_fit", "auxbasis"}
+PERIODIC = {"kpts", "pseudo", "ke_cutoff"}
+
+
+class PySCFSettings(Settings):
+    xc: str = "pbe"
+    basis: str | dict[str, str] = "def2-svp"
+    charge: int | None = None
+    spin: int | None = Field(None, ge=0)
+    broken_symmetry: bool = False
+    smearing: float | None = Field(None, gt=0, le=2)  # Fermi-Dirac kT, eV
+    density_fit: bool = True
+    auxbasis: str | None = None
+    ecp: str | dict[str, str] | None = "auto"
+    dispersion: str | None = None
+    grid_level: int = Field(3, ge=0, le=9)
+    kpts: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+    pseudo: str | dict[str, str] | None = None
+    ke_cutoff: float | None = Field(None, gt=0)  # Ha
+    conv_tol: float = Field(1e-9, gt=0)
+    max_cycle: int = Field(100, ge=1)
+
+    @model_validator(mode="after")
+    def _one_way_to_break_bonds(self) -> Self:
+        if self.broken_symmetry and self.smearing:
+            raise ValueError("choose broken_symmetry or smearing, not both")
+        return self
+
+    def check_functional(self) -> None:
+        from pyscf import dft
+        from pyscf.scf import dispersion
+
+        try:
+            name, _, implied = dispersion.parse_dft(self.xc)
+            dft.libxc.parse_xc(name)
+        except (KeyError, ValueError, NotImplementedError):
+            raise InputError(f"PySCF knows no functional {self.xc!r}") from None
+        if not name.strip(" ,"):
+            raise InputError("the functional is missing")
+        correction = self.dispersion or implied
+        if correction and correction.lower().partition(":")[0] not in dispersion.DISP_VERSIONS:
+            choices = ", ".join(dispersion.DISP_VERSIONS)
+            raise InputError(f"unknown dispersion {correction!r}: choose from {choices}")

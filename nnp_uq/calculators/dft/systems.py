@@ -1,0 +1,167 @@
+"""From ASE's atoms to PySCF's molecule or cell, refusing what it would get wrong."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from ase import Atoms, units
+
+from nnp_uq import allocation
+from nnp_uq.calculators.dft.settings import PERIODIC, PySCFSettings
+from nnp_uq.data.graph import find_pairs
+from nnp_uq.errors import InputError
+
+# Complex numbers on the grid: each orbital with its gradient, and each atom's potential with its.
+_BYTES_PER_GRID_VALUE = 4 * 16
+_ELSEWHERE = "For larger systems, name any other ASE calculator as the reference"
+
+
+def electronic_state(settings: PySCFSettings, atoms: Atoms) -> tuple[int, int]:
+    """Charge and spin."""
+
+    def chosen(name: str) -> int:
+        given = getattr(settings, name)
+        value = atoms.info.get(name, 0) if given is None else given
+        if not isinstance(value, int | float | np.number) or value != round(float(value)):
+            raise InputError(f"the structure's {name} must be a whole number, not {value!r}")
+        return int(value)
+
+    return chosen("charge"), chosen("spin")
+
+
+def build_system(settings: PySCFSettings, atoms: Atoms) -> Any:
+    find_pairs(atoms, cutoff=1.0)
+    system = _cell(settings, atoms) if atoms.pbc.any() else _molecule(settings, atoms)
+    _check_not_implied(settings, atoms)
+    return system
+
+
+def pseudopotentials(settings: PySCFSettings) -> str | dict[str, str]:
+    from pyscf.dft import libxc
+
+    return settings.pseudo or ("gth-pade" if libxc.is_lda(settings.xc) else "gth-pbe")
+
+
+def _molecule(settings: PySCFSettings, atoms: Atoms) -> Any:
+    from pyscf import gto
+
+    if given := sorted(name for name in PERIODIC if getattr(settings, name) is not None):
+        raise InputError(f"{given[0]} is for periodic cells, and this structure is a molecule")
+    ecp = _core_potentials(settings, atoms.get_chemical_symbols())
+    molecule = _with_basis(gto.M, settings, atoms, ecp=ecp)
+    charge, spin = electronic_state(settings, atoms)
+    _check_electrons(atoms, molecule.nelectron - charge, charge, spin)
+    return molecule.set(charge=charge, spin=spin).build()
+
+
+def _cell(settings: PySCFSettings, atoms: Atoms) -> Any:
+    from pyscf.pbc import gto
+
+    _check_periodic_method(settings, atoms)
+    lattice = atoms.cell.array / units.Bohr
+    options = {"a": lattice, "pseudo": pseudopotentials(settings), "ke_cutoff": settings.ke_cutoff}
+    cell = _with_basis(gto.M, settings, atoms, **options)
+    charge, spin = electronic_state(settings, atoms)
+    if charge:
+        raise InputError("a periodic cell must be neutral")
+    if spin or not settings.smearing:
+        _check_electrons(atoms, cell.nelectron, charge, spin)
+    points = math.prod(int(size) for size in cell.mesh)
+    values = cell.nao * math.prod(settings.kpts or ()) + cell.natm
+    if (needed := points * values * _BYTES_PER_GRID_VALUE) > allocation.memory():
+        raise InputError(
+            f"the cell is too large for PySCF: {cell.nao} orbitals on {points} grid points need "
+            f"about {needed / 1e9:.0f} GB of memory, and {allocation.memory() / 1e9:.0f} GB are at "
+            f"hand. Lower ke_cutoff, kpts or the basis. {_ELSEWHERE}"
+        )
+    return cell
+
+
+def _check_periodic_method(settings: PySCFSettings, atoms: Atoms) -> None:
+    from pyscf.dft import libxc
+    from pyscf.scf import dispersion
+
+    names = [settings.basis] if isinstance(settings.basis, str) else settings.basis.values()
+    if settings.pseudo is None and not all("gth" in name.lower() for name in names):
+        raise InputError(
+            "this structure is periodic, which needs a GTH basis such as gth-dzvp. "
+            'If it is a molecule in a box, set pbc to False (pbc="F F F" in a file)'
+        )
+    if not atoms.pbc.all():
+        raise InputError(
+            "PySCF needs a cell that is periodic in all three directions: give a slab vacuum, "
+            "and set pbc to True"
+        )
+    if settings.dispersion or dispersion.parse_dft(settings.xc)[2] or settings.broken_symmetry:
+        raise InputError("dispersion and broken_symmetry are for molecules, and this is periodic")
+    is_local = libxc.xc_type(settings.xc) in ("LDA", "GGA") and not libxc.is_nlc(settings.xc)
+    if not is_local or libxc.is_hybrid_xc(settings.xc):
+        raise InputError(f"a periodic cell needs an LDA or GGA functional, not {settings.xc}")
+
+
+def _with_basis(
+    make: Callable[..., Any], settings: PySCFSettings, atoms: Atoms, **more: Any
+) -> Any:
+    from pyscf.lib.exceptions import BasisNotFoundError
+
+    symbols = atoms.get_chemical_symbols()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # PySCF suggests a download.
+            system = make(
+                atom=list(zip(symbols, atoms.positions / units.Bohr, strict=True)),
+                unit="Bohr",
+                basis=settings.basis,
+                spin=None,
+                verbose=0,
+                max_memory=0.7 * allocation.memory() / 1e6,
+                **more,
+            )
+    except (BasisNotFoundError, KeyError, RuntimeError, ValueError) as error:
+        detail = " ".join(str(error).split())
+        raise InputError(f"basis {settings.basis!r} cannot be used: {detail}") from None
+    if bare := set(range(len(atoms))) - {system.bas_atom(i) for i in range(system.nbas)}:
+        raise InputError(f"the basis has no functions for {symbols[min(bare)]}")
+    return system
+
+
+def _check_electrons(atoms: Atoms, electrons: int, charge: int, spin: int) -> None:
+    if electrons < max(spin, 1) or spin < 0 or (electrons - spin) % 2:
+        raise InputError(
+            f"charge {charge} and spin {spin} do not fit {atoms.get_chemical_formula()}, which "
+            f"then has {electrons} electrons. Spin is the number of unpaired electrons, "
+            "not the multiplicity" + ("; a metal needs smearing" if atoms.pbc.any() else "")
+        )
+
+
+def _check_not_implied(settings: PySCFSettings, atoms: Atoms) -> None:
+    """ASE's O2 has moments that mean a triplet, and a silent singlet would be learned."""
+    implied = {
+        "charge": atoms.get_initial_charges().sum(),
+        "spin": np.linalg.norm(atoms.get_initial_magnetic_moments().sum(0)),
+    }
+    for name, total in implied.items():
+        if round(total) and getattr(settings, name) is None and name not in atoms.info:
+            raise InputError(
+                f"the atoms' initial values suggest a {name} of {round(total)}: give the {name}"
+            )
+
+
+def _core_potentials(settings: PySCFSettings, symbols: list[str]) -> str | dict[str, str]:
+    """PySCF leaves out the core potentials that a basis was made for, unless asked."""
+    from pyscf import gto
+
+    if settings.ecp != "auto":
+        return settings.ecp or {}
+    basis, found = settings.basis, {}
+    for symbol in set(symbols):
+        name = basis if isinstance(basis, str) else basis.get(symbol, basis.get("default", ""))
+        if "gth" in name.lower():
+            raise InputError(f"{name} is a basis for periodic cells, and this is a molecule")
+        try:
+            if gto.basis.load_ecp(name, symbol):
+                found[symbol] = name
+        except (RuntimeError, OSError, TypeError):  # The basis comes with none.
+            continue
+    return found

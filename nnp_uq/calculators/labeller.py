@@ -1,0 +1,66 @@
+"""A reference with its label store: no geometry is computed twice, and no result is lost."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ase import Atoms
+from ase.calculators.calculator import BaseCalculator
+
+from nnp_uq.calculators.references import compute_label
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.level import Level
+from nnp_uq.data.store import LabelStore, fingerprint
+
+_DURATIONS_KEPT = 10
+
+
+class Labeller:
+    def __init__(self, reference: BaseCalculator, path: Path) -> None:
+        self.reference, self.path = reference, path
+        self.calls, self.seconds = 0, 0.0
+        self.durations: deque[float] = deque(maxlen=_DURATIONS_KEPT)  # earlier runs' too
+        self.before_call: Callable[[], None] = lambda: None  # It may raise, to forbid the call.
+        self._store: LabelStore | None = None
+        self._geometries: set[str] = set()
+
+    @property
+    def store(self) -> LabelStore:
+        assert self._store is not None
+        return self._store
+
+    def open(self, level: Level) -> list[dict[str, Any]]:
+        """Create the store or check its level. The first time, return the notes of its rows."""
+        is_first, self._store = self._store is None, LabelStore(self.path, level)
+        notes = list(self._store.notes()) if is_first else []
+        self._geometries.update(note.get("geometry", "") for note in notes)
+        self.durations.extend(note["seconds"] for note in notes if "seconds" in note)
+        return notes
+
+    def stored(self, atoms: Atoms, geometry: str) -> Frame | None:
+        """Quick enough to ask at every step."""
+        return self.store.find(atoms) if geometry in self._geometries else None
+
+    def label(
+        self, atoms: Atoms, annotate: Callable[[Frame], Mapping[str, Any]] = lambda _: {}
+    ) -> Frame:
+        """The stored label, or a new one that is committed with the notes from `annotate`."""
+        geometry = fingerprint(atoms)
+        if (frame := self.stored(atoms, geometry)) is not None:
+            return frame
+        self.before_call()
+        with self.store.room_for(atoms):
+            started = time.monotonic()
+            try:
+                frame = compute_label(self.reference, atoms)
+            finally:
+                self.seconds += (duration := time.monotonic() - started)
+            frame = replace(frame, notes={**frame.notes, **annotate(frame), "seconds": duration})
+        self.store.add(frame)
+        self._geometries.add(geometry)
+        self.durations.append(duration)
+        self.calls += 1
+        return frame

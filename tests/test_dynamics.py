@@ -1,0 +1,98 @@
+"""The integrators against closed forms, on springs and an ideal gas."""
+
+import numpy as np
+import pytest
+from ase import Atoms, units
+from ase.calculators.calculator import BaseCalculator
+from ase.constraints import FixAtoms
+
+from nnp_uq.errors import InputError
+from nnp_uq.workflows.dynamics import Dynamics, check_structure, degrees_of_freedom, start_momenta
+from nnp_uq.workflows.run_settings import MDSettings
+
+THERMOSTATS = ["langevin", "bussi", "nose-hoover"]
+
+
+class Springs(BaseCalculator):
+    """Between all pairs, with a rest length of 1 Å."""
+
+    implemented_properties = ("energy", "forces", "stress")
+
+    def __init__(self, stiffness):
+        super().__init__(use_cache=False)
+        self.stiffness = stiffness
+
+    def calculate(self, atoms, *_):
+        arms = atoms.positions[:, None] - atoms.positions
+        lengths = np.linalg.norm(arms, axis=-1) + np.eye(len(atoms))
+        forces = -self.stiffness * ((1 - 1 / lengths)[..., None] * arms).sum(1)
+        energy = self.stiffness / 4 * np.sum((lengths - 1) ** 2)
+        self.results = {"energy": energy, "forces": forces, "stress": np.zeros(6)}
+
+
+def tetrahedron():
+    corners = np.array([(1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)]) / np.sqrt(8)
+    return Atoms("HHeLiC", corners, calculator=Springs(4.0))
+
+
+def settings_of(**changes):
+    defaults = {"structure": "unused", "model": "unused", "temperature": 300, "timestep": 1.5}
+    return MDSettings.parse({**defaults, "steps": 1, **changes}).resolved({})
+
+
+def sample(atoms, measure, **changes):
+    settings, random = settings_of(**changes), np.random.default_rng(0)
+    freedom = degrees_of_freedom(atoms, settings)
+    start_momenta(atoms, settings, random)
+    dynamics, values = Dynamics(atoms, settings, random, freedom), []
+    for step in range(1, settings.steps + 1):
+        dynamics.step(step)
+        values.append(measure(dynamics))
+    return np.array(values)
+
+
+@pytest.mark.parametrize("integrator", THERMOSTATS)
+def test_each_vibration_of_a_molecule_holds_half_kt_after_a_ramp(integrator):
+    atoms = tetrahedron()
+    ramp = {"temperature": 100, "final_temperature": 300, "ramp_steps": 600}
+    energies, kelvins = sample(
+        atoms,
+        lambda dynamics: (atoms.get_potential_energy(), dynamics.temperature),
+        **ramp | {"integrator": integrator, "steps": 5000, "friction": 0.1, "damping": 12},
+    ).T
+    assert kelvins[:300].mean() == pytest.approx(150, rel=0.25)
+    assert kelvins[700:].mean() == pytest.approx(300, rel=0.1)
+    assert energies[700:].mean() == pytest.approx(6 * units.kB * 300 / 2, rel=0.12)
+
+
+@pytest.mark.parametrize("integrator", [*THERMOSTATS, "nve"])
+def test_no_integrator_moves_a_fixed_atom(integrator):
+    atoms = tetrahedron()
+    atoms.set_constraint(FixAtoms([3]))
+    places = sample(atoms, lambda _: atoms.get_positions(), integrator=integrator, steps=50)
+    moves = np.abs(places - tetrahedron().positions).max((0, 2))
+    assert moves[3] == 0 and moves[:3].min() > 0.01
+
+
+@pytest.mark.parametrize("integrator", ["npt", "npt-anisotropic"])
+def test_an_ideal_gas_takes_its_volume(integrator):
+    positions = np.random.default_rng(0).uniform(0, 8, (30, 3))
+    atoms = Atoms("Ar30", positions, cell=[8, 8, 8], pbc=True, calculator=Springs(0.0))
+    options = {"pressure": 0.2, "timestep": 5, "damping": 100, "pressure_damping": 300}
+    volumes = sample(
+        atoms, lambda _: atoms.get_volume(), integrator=integrator, steps=2000, **options
+    )
+    expected = 30 * units.kB * 300 / (0.2 * units.GPa)
+    assert volumes[300:].mean() == pytest.approx(expected, rel=0.08)
+
+
+def test_settings_that_would_be_ignored_are_refused():
+    for changes, message in [
+        ({"pressure": 1}, "needs the integrator npt"),
+        ({"integrator": "nve", "final_temperature": 500}, "needs a thermostat"),
+        ({"ramp_steps": 5}, "needs a final_temperature"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            settings_of(**changes)
+    with pytest.raises(InputError, match="periodic"):
+        check_structure(tetrahedron(), settings_of(integrator="npt"))

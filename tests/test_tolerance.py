@@ -1,0 +1,125 @@
+import math
+
+import ase.io
+import numpy as np
+import pytest
+from ase.calculators.emt import EMT
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest
+
+import nnp_uq
+from nnp_uq.calculators import NNPCalculator
+from nnp_uq.data.store import LabelStore
+from nnp_uq.errors import InputError
+from nnp_uq.uncertainty.tolerance import Steering, Verdict
+from tests.runs import column, counting
+from tests.systems import CountingEMT, cluster
+
+
+def verdict(good, bad=0, failed=0, **options):
+    return Verdict.of([0.1] * good + [0.3] * bad + [math.nan] * failed, 0.25, **options)
+
+
+def test_one_percent_takes_299_clean_checks():
+    assert (verdict(0).checks_needed, verdict(298).checks_needed) == (299, 1)
+    assert (verdict(298).result, verdict(299).result) == ("not established", "held")
+    assert verdict(299).upper_bound == pytest.approx(1 - 0.05 ** (1 / 299))
+
+
+@given(st.integers(1, 900), st.integers(0, 12))
+def test_the_verdict_is_that_of_the_exact_binomial_test(good, bad):
+    found = verdict(good, bad)
+    less, greater = (binomtest(bad, good + bad, 0.01, side) for side in ("less", "greater"))
+    assert found.upper_bound == pytest.approx(less.proportion_ci().high)
+    assert (found.result == "held") == (less.pvalue <= 0.05)
+    assert (found.result == "violated") == (greater.pvalue < 0.05)
+    if found.result == "not established":
+        assert verdict(good + found.checks_needed, bad).result == "held"
+        assert verdict(good + found.checks_needed - 1, bad).result != "held"
+
+
+def test_a_failed_check_counts_against_both_conclusions():
+    assert verdict(299, failed=20).result == "not established"
+
+
+def test_checking_every_step_leaves_no_doubt():
+    assert (verdict(50, steps=50).result, verdict(49, 1, steps=50).result) == ("held", "violated")
+
+
+@pytest.mark.parametrize("ratio", [1.5, 3.0, 8.0])
+def test_the_threshold_follows_how_far_errors_outrun_uncertainties(ratio):
+    random, steering, misses = np.random.default_rng(0), Steering(), []
+    for step in range(3000):
+        threshold = steering.threshold(0.25)
+        error = threshold * ratio * random.lognormal(0, 0.35)
+        steering.observe(threshold, error)
+        misses += [error > 0.25] * (step > 100)
+    # These steps lie at the threshold itself, where the risk is highest.
+    assert 0.005 < np.mean(misses) < 0.08
+
+
+def test_an_overconfident_model_is_found_out_by_spot_checks(adaptive):
+    class Stiffer(EMT):
+        def calculate(self, *arguments):
+            super().calculate(*arguments)
+            self.results["forces"] = 2 * self.results["forces"]
+
+    Stiffer.__name__ = "EMT"
+    calculator = adaptive(reference=Stiffer(), threshold=None, spot_checks=0.2, learn=False)
+    purposes = []
+    for seed in range(40):
+        calculator.get_forces(cluster(seed, 0.05))
+        purposes.append(calculator.results.get("purpose"))
+    assert purposes.index("spot") < purposes.index("handoff")
+    assert set(purposes[-10:]) == {"handoff"}
+    assert calculator.verdict().result == "violated"
+    again = adaptive(reference=Stiffer(), threshold=None, learn=False)
+    again.get_forces(cluster(0, 0.05))
+    assert again.threshold == calculator.threshold
+
+
+def test_a_threshold_and_a_tolerance_exclude_each_other(adaptive, md):
+    with pytest.raises(InputError, match="not both"):
+        adaptive(tolerance=0.2)
+    with pytest.raises(InputError, match="needs a reference"):
+        md(tolerance=0.2)
+
+
+def test_spot_checks_are_scored_before_they_are_learned(md, tmp_path, emt_model_file):
+    summary = md(reference="emt", spot_checks=0.05, steps=100, learning={"steps": 5})
+    purposes = column(tmp_path / "run", "purpose", str)
+    assert 0 < summary.spot_checks == summary.verdict.checks == sum(purposes == "spot") < 15
+    assert (summary.verdict.tolerance, summary.verdict.result) == (0.25, "not established")
+    first = LabelStore(tmp_path / "run/labels.db").frames()[0]
+    forces = NNPCalculator(emt_model_file).get_forces(first.atoms)
+    worst = np.linalg.norm(forces - first.forces, axis=1).max()
+    assert first.notes["error"] == pytest.approx(worst, abs=1e-5)
+
+
+def test_an_audit_checks_the_forces_that_were_used(md, tmp_path):
+    md(steps=400, interval=1, temperature=150)
+    run = tmp_path / "run"
+    with pytest.raises(InputError, match="without a reference"):
+        nnp_uq.audit(run)
+    assert nnp_uq.audit(run, reference="emt", checks=20).checks_needed == 279
+    found = nnp_uq.audit(run, reference="emt")
+    assert (found.result, found.checks) == ("held", 299)
+    assert nnp_uq.inspect(run)["verdict"]["result"] == "held"
+
+    steps = [notes["step"] for notes in LabelStore(run / "labels.db").notes()]
+    assert len(set(steps)) == 299 and 120 < np.mean(steps[:20]) < 280
+    frames = ase.io.read(run / "trajectory.xyz", ":")
+    errors = [frames[step].get_forces() - EMT().get_forces(frames[step]) for step in steps]
+    assert found.worst_error == pytest.approx(np.linalg.norm(errors, axis=2).max(), abs=1e-6)
+    assert nnp_uq.audit(run, tolerance=found.worst_error / 3, checks=0).result == "violated"
+    assert md(steps=420, interval=1, temperature=150).verdict.checks == 0
+
+
+def test_an_audit_skips_the_references_steps_and_counts_its_failures(md, tmp_path):
+    settings = {"threshold": 0.08, "temperature": 2500, "learn": False, "interval": 1}
+    summary = md(reference=counting(), max_handoff_share=1, **settings)
+    assert 0 < summary.handoffs < 35
+    failing = CountingEMT(fail_from=3)
+    found = nnp_uq.audit(tmp_path / "run", reference=failing, tolerance=9)
+    assert found.checks == 41 - summary.handoffs and found.result == "not established"

@@ -1,0 +1,17 @@
+#!/bin/bash
+# A run that outlasts its jobs. Its arguments are those of `nnp-uq md`:
+#   sbatch workflows/slurm-md.sh --config workflows/ammonia.yaml -o runs/ammonia
+#SBATCH --ntasks=1
+#SBATCH --cpus-per-task=8
+#SBATCH --mem=16G
+#SBATCH --time=24:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# The run pauses by itself before SLURM_JOB_END_TIME. If your Slurm does not set that, add --minutes.
+nnp-uq md "$@"
+status=$?
+if [ "$status" -eq 75 ]; then
+    exec scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
