@@ -1,0 +1,42 @@
+"""The runs on which a tolerance is measured. All start from nothing, with default learning."""
+
+from pathlib import Path
+
+import ase.io
+from ase.build import add_adsorbate, bulk, fcc111, molecule
+from ase.constraints import FixAtoms
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def adsorbate():
+    slab = fcc111("Cu", (3, 3, 4), a=3.59, vacuum=8.0)
+    slab.set_constraint(FixAtoms(mask=slab.get_tags() > 2))
+    add_adsorbate(slab, molecule("CO")[::-1], 1.8, "ontop")
+    return slab
+
+
+def structure(name, data):
+    return {
+        "ethanol": lambda: ase.io.read(EXAMPLES / "ethanol.xyz"),
+        "acetylacetone": lambda: ase.io.read(data / "acetylacetone/train_300K.xyz", 0).copy(),
+        "copper": lambda: bulk("Cu", a=3.59, cubic=True) * 3,
+        "adsorbate": adsorbate,
+    }[name]()
+
+
+_MOLECULE = {"reference": "xtb", "steps": 20_000, "timestep": 0.5}
+SETTINGS = {
+    "ethanol": _MOLECULE | {"temperature": 500},
+    "acetylacetone": _MOLECULE | {"temperature": 300, "final_temperature": 900},
+    "copper": {
+        "reference": "emt",
+        "steps": 5000,
+        "timestep": 4,
+        "integrator": "npt",
+        "temperature": 300,
+        "final_temperature": 1900,
+        "ramp_steps": 1500,
+    },
+    "adsorbate": {"reference": "emt", "steps": 10_000, "timestep": 1, "temperature": 500},
+}
