@@ -35,6 +35,17 @@ def test_leverage_is_the_hat_value_of_each_groups_regression():
     assert leverage(torch.tensor(features[:1]), torch.tensor([2])) > 1e5
 
 
+def test_a_scarce_group_does_not_drown_the_others_but_a_nearly_empty_one_stays_in_doubt():
+    generator = torch.Generator().manual_seed(0)
+    groups = torch.repeat_interleave(torch.tensor([600, 44, 3]))
+    leverage = Leverage(40, groups=3)
+    leverage.fit(torch.randn(len(groups), 40, generator=generator), groups)
+    fresh = torch.randn(500, 40, generator=generator)
+    common, scarce, rare = (leverage(fresh, torch.full((500,), g)).median() for g in range(3))
+    assert common == pytest.approx(1.07, abs=0.1)
+    assert common < scarce < 4 * common and rare > 1000 * common
+
+
 def test_the_head_finds_a_variance_that_depends_on_its_input():
     generator = torch.Generator().manual_seed(0)
     cue = torch.rand(4000, 1, generator=generator)

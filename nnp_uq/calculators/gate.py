@@ -11,7 +11,7 @@ from nnp_uq.errors import InputError
 from nnp_uq.uncertainty.tolerance import Steering
 
 DEFAULT_TOLERANCE = 0.25
-DEFAULT_SPOT_CHECKS = 0.0005
+DEFAULT_SPOT_CHECKS = 0.00025
 
 
 def lot(digest: str) -> float:

@@ -60,6 +60,10 @@ class CountedEvidence(Estimator):
         nu = self.head.level / (_FORCE_UNIT**2 * self._ignorance(leverage))
         return NIG(nu, alpha, self.head.level * misfit * (alpha - 1))
 
+    def guess_head(self) -> None:
+        """For a model with too few labels to fit one: errors grow slowly with the forces."""
+        self.head.follow(feature=1, centre=0.5, slope=0.3)
+
     def _ignorance(self, leverage: Tensor) -> Tensor:
         # The last term: outside the data, a network's error outgrows a linear model's.
         return 1 + leverage + leverage / (10 / leverage + 0.5)

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.level import Level
 from nnp_uq.errors import TrainingError
 from nnp_uq.model.architecture import PRESETS, Preset
+from nnp_uq.model.estimators import CountedEvidence
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
@@ -39,16 +41,22 @@ _MAX_ROUNDS = 3
 _MAX_EFFORT = 10
 # An update is judged on this many replayed frames, and as many held-out ones.
 _WATCHED = 16
-# Their error may grow by this factor, plus this share of the gain on the new frames; but not
-# to double, unless by a trifle in eV/Å.
+# The replayed frames' error may grow by this factor, plus this share of the gain on the new
+# frames; but not to double, unless by a trifle in eV/Å. A few frames are fitted almost exactly.
 _NOISE, _PRICE, _TRIFLE = 1.1, 0.2, 0.015
+# The held-out frames' error is the true one, and may grow by this factor at most.
+_FORGETTING = 1.2
 # The rate's factors after an attempt that made the model worse, and after one that did not.
 _ATTEMPTS, _CAUTION, _RECOVERY = 3, 0.3, 1.3
+# The full rate would undo a long training. Such a model starts at this share of it, and goes
+# back towards it while its held-out error is above the lowest so far.
+_GENTLE = 0.1
 
 
 class LearningSettings(OptimiserSettings):
-    steps: int = Field(150, ge=1)  # per update
-    rate: float = Field(5e-3, gt=0)
+    steps: int = Field(400, ge=1)  # per update
+    rate: float = Field(8e-3, gt=0)
+    batch_atoms: int = Field(27, ge=1)
     replay_frames: int = Field(512, ge=2)
     preset: Preset = "default"  # of a model started from nothing
 
@@ -62,23 +70,32 @@ def untrained_model(
 ) -> Model:
     """Of `weights`, which may be of another level of theory, only the networks are taken."""
     elements = elements_of(frames)
-    members = (
-        weights.members if weights else [new_potential(PRESETS[settings.preset], frames, seed)]
-    )
+    members = weights.members if weights else [_first_potential(frames, settings.preset, seed)]
     model = Model([for_elements(m, elements) for m in members], elements, Offsets(), level=level)
     return with_fitted_offsets(model, frames, trained=weights is not None)
+
+
+def _first_potential(frames: Sequence[Frame], preset: Preset, seed: int) -> Potential:
+    potential = new_potential(PRESETS[preset], frames, seed)
+    assert isinstance(potential.estimator, CountedEvidence)
+    potential.estimator.guess_head()
+    return potential
 
 
 class Errors(NamedTuple):
     """Mean over frames of the RMS force error, in eV/Å."""
 
     old: float
+    held_out: float
     new: float
 
     def is_worse_than(self, before: "Errors") -> bool:
         """A little may be lost on what was known, in return for a larger gain on what is new."""
         price = min(_PRICE * (before.new - self.new), max(before.old, _TRIFLE))
-        return not self.old <= _NOISE * before.old + price
+        return not (
+            self.old <= _NOISE * before.old + price
+            and self.held_out <= _FORGETTING * before.held_out
+        )
 
 
 class Learner:
@@ -90,7 +107,8 @@ class Learner:
         self.evaluator, self.settings, self.seed = evaluator, settings, seed
         self._runner = training_runner(evaluator.model.shape, backend, evaluator.device)
         self._trainers: list[Trainer] = []
-        self._rate = settings.rate
+        self._rate = settings.rate * (_GENTLE if evaluator.model.held_out else 1)
+        self._least_held_out = math.inf
 
     def update(self, new: Sequence[Frame], trials: Sequence[Score]) -> Model:
         """Learn `new`, on which the model scored `trials`. The evaluator takes the result."""
@@ -126,8 +144,7 @@ class Learner:
 
     def _improve(self, start: Model, new: Sequence[Frame]) -> bool:
         """Leave a model that is no worse in the evaluator, trying ever lower rates."""
-        known = [*spread(start.replay, _WATCHED), *spread(start.held_out, _WATCHED)]
-        before = Errors(self._error(known), self._error(new))
+        before, known = self._errors(start, new), start.replay or start.held_out
         if any(f.energy is not None and start.offsets.doubt(f.atoms.numbers) for f in new):
             members = [for_elements(member, start.elements) for member in start.members]
             start = with_fitted_offsets(
@@ -136,22 +153,28 @@ class Learner:
         random = np.random.default_rng([self.seed, start.history.updates])
         for _ in range(_ATTEMPTS):
             try:
-                after = self._learn(start, new, known, random)
+                after = self._learn(start, new, random)
             except TrainingError:
                 if not known:
                     raise
             else:
                 if not (known and after.is_worse_than(before)):
-                    self._rate = min(self._rate * _RECOVERY, self.settings.rate)
+                    self._adjust_rate(before, after)
                     return True
             self._trainers = []
             self._rate = max(self._rate * _CAUTION, self.settings.rate * _CAUTION**_ATTEMPTS)
         log.warning("An update made the model worse: keeping the earlier weights")
         return False
 
-    def _learn(
-        self, model: Model, new: Sequence[Frame], known: list[Frame], random: np.random.Generator
-    ) -> Errors:
+    def _adjust_rate(self, before: Errors, after: Errors) -> None:
+        self._least_held_out = min(self._least_held_out, before.held_out)
+        full = self.settings.rate
+        if after.held_out <= self._least_held_out:
+            self._rate = min(self._rate * _RECOVERY, full)
+        else:
+            self._rate = min(max(self._rate / _RECOVERY, _GENTLE * full), self._rate * _RECOVERY)
+
+    def _learn(self, model: Model, new: Sequence[Frame], random: np.random.Generator) -> Errors:
         device = self.evaluator.device
         self._trainers = self._trainers or [
             Trainer(for_elements(member, model.elements), self.settings, self._runner, device)
@@ -168,8 +191,8 @@ class Learner:
                 self._train(trainer, fresh, old, steps, random)
             pairs = zip(self._trainers, model.members, strict=True)
             self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
-            errors = Errors(self._error(known), self._error(new))
-            if not old or errors.new < _LEARNED * errors.old:
+            errors = self._errors(model, new)
+            if not old or errors.new < _LEARNED * max(errors.old, errors.held_out):
                 break
         return errors
 
@@ -188,6 +211,10 @@ class Learner:
             batch = [] if step % 2 else [next(newest)]
             batch += take(everything, atoms - sum(example.size for example in batch))
             trainer.step(batch, self._rate * min((step + 1) / _WARM_UP_STEPS, 1 - step / steps))
+
+    def _errors(self, model: Model, new: Sequence[Frame]) -> Errors:
+        watched = (spread(model.replay, _WATCHED), spread(model.held_out, _WATCHED), new)
+        return Errors(*map(self._error, watched))
 
     def _error(self, frames: Sequence[Frame]) -> float:
         pairs = zip(frames, self.evaluator.predict_frames(frames), strict=True)

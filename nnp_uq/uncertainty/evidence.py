@@ -7,13 +7,17 @@ from torch import Tensor, nn
 _RIDGE = 1e-6
 # Of the mean square of a feature: features that never varied still count as varying this much.
 _RESOLUTION = 1e-9
+# A scarce group's usual leverage may be this many times the largest group's. It is scaled down to
+# that, but only so far: a group with next to no items must stay in doubt.
+_LEEWAY, _MOST_RELIEF = 1.5, 30.0
 
 
 class Leverage(nn.Module):
     """φᵀΛ⁻¹φ, with Λ the Gram matrix of the centred features of each group's training items.
 
     It is scaled to average 1 over a large training set. Centring makes all-zero features, which
-    a plain Gram matrix would trust most, as foreign as they are.
+    a plain Gram matrix would trust most, as foreign as they are. In a group with few items per
+    feature every new item looks foreign, which would drown the other groups: it is scaled down.
     """
 
     centres: Tensor
@@ -31,6 +35,7 @@ class Leverage(nn.Module):
         """A group without items keeps no trust at all."""
         width = features.shape[1]
         identity = torch.eye(width, dtype=torch.float64, device=features.device)
+        usual: dict[int, float] = {}
         for group in range(len(self.floors)):
             own = features[groups == group].double()
             if len(own) == 0:
@@ -44,6 +49,12 @@ class Leverage(nn.Module):
             self.centres[group] = centre
             self.whitening[group] = inverse.T * (len(own) / width) ** 0.5
             self.floors[group] = 1 / width
+            # A training item's leverage h would be h / (1 - h) had it been left out.
+            hat = ((own - centre) @ inverse.T).square().sum(-1).mean().item()
+            usual[group] = len(own) / width * hat / max(1 - hat - 1 / len(own), 1e-6)
+        for group, leverage in usual.items():
+            allowed = _LEEWAY * max(usual[int(groups.bincount().argmax())], 1)
+            self.whitening[group] /= min(max(leverage / allowed, 1), _MOST_RELIEF) ** 0.5
 
     def forward(self, features: Tensor, groups: Tensor) -> Tensor:
         centred = features - self.centres[groups]

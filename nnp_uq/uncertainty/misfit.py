@@ -39,6 +39,10 @@ class MisfitHead(nn.Module):
         """α, and the aleatoric variance as a multiple of `level`."""
         return _head(features, groups, self.hidden, self.biases, self.output, self.shifts)
 
+    def follow(self, feature: int, centre: float, slope: float) -> None:
+        """Without data: let the log variance follow one feature near `centre`, by 1 at most."""
+        self.hidden[feature, 0], self.biases[:, 0], self.output[0, 1] = slope, -slope * centre, 1
+
     def fit(self, features: Tensor, groups: Tensor, residuals: Tensor, steps: int) -> None:
         """Maximise the NIG likelihood; with no steps or few items, set the level alone."""
         self.level.fill_(residuals.square().mean().item() + 1e-12)
