@@ -17,7 +17,7 @@ SCORES_KEPT = 40
 # guess at its law counts as a few scores.
 _USUAL_RATIO, _USUAL_SPREAD, _GUESS_WEIGHT = 2.2, 0.4, 5
 # In standard deviations. Most accepted steps lie well under the threshold, and are safer.
-_MARGIN = 1.65
+_MARGIN = 1.55
 
 
 class Steering:
