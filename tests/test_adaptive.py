@@ -30,7 +30,7 @@ def test_a_familiar_structure_costs_no_reference_call(adaptive, model_file):
 
 def test_a_strange_one_is_handed_off_stored_and_learned(adaptive, emt_model_file, unseen_file):
     model_file = emt_model_file
-    original, calculator, truth = model_file.read_bytes(), adaptive(), labelled(STRANGE)
+    original, calculator, truth = model_file.read_bytes(), adaptive(learning={}), labelled(STRANGE)
     np.testing.assert_array_equal(calculator.get_forces(STRANGE), truth.get_forces())
     assert calculator.get_potential_energy(STRANGE) == truth.get_potential_energy()
     results = calculator.results

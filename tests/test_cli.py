@@ -104,6 +104,8 @@ def test_xtb_takes_charge_and_spin(tmp_path):
 def test_ready_references_pull_a_stretched_bond_together(path):
     atoms = molecule("H2")
     atoms.set_distance(0, 1, 1.0)
+    if "periodic" in path.name:
+        atoms.cell, atoms.pbc = (2.5, 2.5, 3.5), True
     pull = Reference.named(str(path)).build().get_forces(atoms)[0] @ atoms.get_distance(
         0, 1, vector=True
     )

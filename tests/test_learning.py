@@ -44,7 +44,7 @@ def test_updates_stay_bounded_and_forget_little(adaptive, emt_model_file, unseen
 def test_an_unseen_element_is_handed_off_and_learned(adaptive):
     atoms = cluster(5, 0.05)
     atoms.symbols[[1, 2]] = "Ag"
-    truth, calculator = labelled(atoms), adaptive(threshold=1e9)
+    truth, calculator = labelled(atoms), adaptive(threshold=1e9, learning={})
     np.testing.assert_array_equal(calculator.get_forces(atoms), truth.get_forces())
     learned = NNPCalculator(calculator.output)
     np.testing.assert_allclose(learned.get_forces(atoms), truth.get_forces(), atol=0.1)
@@ -89,9 +89,9 @@ def test_an_optimiser_finds_the_references_minimum(adaptive):
 
 
 def test_the_logged_jumps_account_for_the_drift_in_nve(md, tmp_path):
-    STRANGE.write(tmp_path / "start.xyz")
-    settings = {"integrator": "nve", "timestep": 0.2, "steps": 6}
-    summary = md(reference="emt", threshold=0.1, learning={"steps": 10}, **settings)
+    cluster(5, 0.2).write(tmp_path / "start.xyz")
+    summary = md(reference="emt", threshold=0.1, integrator="nve", timestep=0.2, steps=8)
+    assert column(tmp_path / "run", "source", str)[-1] == "nnp"
     total = column(tmp_path / "run", "total_energy")
     jumps = column(tmp_path / "run", "handoff_jump", lambda text: float(text or 0))
     assert summary.handoffs == np.count_nonzero(jumps) > 0 and abs(summary.energy_jumps) > 0.02

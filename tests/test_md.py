@@ -81,7 +81,7 @@ def test_a_model_alone_stops_at_the_threshold_and_a_reference_takes_it_on(md, tm
     assert doubts[:-1].max() <= 0.08 < doubts[-1]
     assert ase.io.read(tmp_path / "run/stopped.xyz").info["step"] == summary.steps + 1
 
-    assert md(**settings, reference="emt", learn=False).status == "finished"
+    assert md(**settings, reference="emt", learn=False, max_handoff_share=1).status == "finished"
     assert column(tmp_path / "run", "step", int).tolist() == list(range(61))
     assert column(tmp_path / "run", "source", str)[summary.steps + 1] == "reference"
 

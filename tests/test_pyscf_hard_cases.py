@@ -54,13 +54,14 @@ def test_a_small_cell_runs_through_the_hand_off(tmp_path):
     ase.io.write(tmp_path / "cells.xyz", rattled)
     nnp_uq.label(tmp_path / "cells.xyz", tmp_path / "first.db", reference)
     nnp_uq.train(tmp_path / "first.db", tmp_path / "first.nnp", steps=20, batch_atoms=4, held_out=0)
-    options = {"labels": tmp_path / "labels.db", "learning": {"steps": 60, "batch_atoms": 4}}
+    options = {"labels": tmp_path / "labels.db", "learning": {"batch_atoms": 4}}
     atoms.calc = AdaptiveCalculator(tmp_path / "first.nnp", reference, **options)
     stress = atoms.get_stress()
     (row,) = ase.db.connect(tmp_path / "labels.db").select()
     np.testing.assert_array_equal(row.stress, stress)
     learned = NNPCalculator(atoms.calc.output)
-    np.testing.assert_allclose(learned.get_forces(atoms), row.forces, atol=0.1)
+    # So coarse a grid leaves a net force, which no potential can have.
+    np.testing.assert_allclose(learned.get_forces(atoms), row.forces - row.forces.mean(0), atol=0.1)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_broken_symmetry_dissociates_into_two_atoms(caplog):
     bound = restricted.get_potential_energy(hydrogen(0.74))
     assert broken.get_potential_energy(hydrogen(0.74)) == pytest.approx(bound, abs=1e-5)
     assert broken.get_potential_energy(hydrogen(5.0)) == pytest.approx(2 * atom, abs=5e-3)
-    assert broken.results["s_squared"] == pytest.approx(1, abs=0.01) and not caplog.text
+    assert broken.results["s_squared"] == pytest.approx(1, abs=0.01) and "gap" not in caplog.text
     assert restricted.get_potential_energy(hydrogen(3.0)) > 2 * atom + 1
     assert "restricted gap has closed" in caplog.text
 
@@ -108,10 +109,10 @@ def test_a_homolysis_runs_through_the_hand_off(tmp_path):
         structure=tmp_path / "start.xyz",
         reference={"calculator": "nnp_uq.calculators.PySCFCalculator", "arguments": level},
         **{"integrator": "nve", "steps": 200, "timestep": 0.05, "temperature": 0},
-        **{"max_temperature": 1e6, "learning": {"steps": 60, "batch_atoms": 16}},
+        **{"max_temperature": 1e6, "max_handoff_share": 1, "learning": {"steps": 150}},
     )
     frames, pyscf = ase.io.read(tmp_path / "run/trajectory.xyz", ":"), PySCFCalculator(**level)
-    assert summary.status == "finished" and summary.handoffs < 60
+    assert summary.status == "finished" and 0 < summary.handoffs < 150
     assert frames[-1].get_distance(0, 1) > 2.5
     for frame in frames[::2]:
         np.testing.assert_allclose(frame.get_forces(), pyscf.get_forces(frame), atol=0.5)

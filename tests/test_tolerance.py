@@ -75,7 +75,7 @@ def test_an_overconfident_model_is_found_out_by_spot_checks(adaptive):
     assert set(purposes[-10:]) == {"handoff"}
     assert calculator.verdict().result == "violated"
     again = adaptive(reference=Stiffer(), threshold=None, learn=False)
-    again.get_forces(cluster(0, 0.05))
+    again.get_forces(cluster(39, 0.05))  # It is stored, so it adds no score.
     assert again.threshold == calculator.threshold
 
 
