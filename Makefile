@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: setup demo test lint
 
 setup: $(INSTALLED)
-	$(BIN)/nnp-uq compile || echo "Nothing was compiled: the slower eager back end will run."
+	$(BIN)/nnp-uq compile || echo "Not all was compiled: the rest will run on the slower eager back end."
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,21 +1,26 @@
 """Evaluating a model on a chosen back end, device and precision."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
-import torch
 from ase import Atoms
 from torch import Tensor
 
-from nnp_uq.backends.hardware import check_memory, choose_device, threads_for
-from nnp_uq.backends.inference import Inference, inference
+from nnp_uq.backends.autograd import Autograd
+from nnp_uq.backends.builds import Pending, build
+from nnp_uq.backends.hardware import choose_device
+from nnp_uq.backends.native.cache import KERNELS, why_unfit
 from nnp_uq.backends.prediction import Prediction, combine, to_prediction
-from nnp_uq.backends.programs import BackendName, Program, Runner
+from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, naming
-from nnp_uq.data.graph import Graph, Pairs, build_graph, find_pairs
+from nnp_uq.data.graph import Pairs
 from nnp_uq.errors import InputError
 from nnp_uq.model.model import Model
+
+if TYPE_CHECKING:
+    from nnp_uq.backends.native.backend import Native
 
 _BATCH_ATOMS = 200
 
@@ -28,7 +33,7 @@ def check_options(backend: str, device: str, dtype: str, coverage: float) -> Non
         raise InputError(f"unknown dtype {dtype!r}: choose 'float32' or 'float64'")
     if not 0 < coverage < 1:
         raise InputError(f"coverage is a share between 0 and 1, not {coverage}")
-    choose_device(device)
+    choose_device(device, backend)
 
 
 class Evaluator:
@@ -41,32 +46,39 @@ class Evaluator:
         coverage: float = 0.9,
     ) -> None:
         check_options(backend, device, dtype, coverage)
-        self.device, self.dtype = choose_device(device), getattr(torch, dtype)
-        self.coverage = coverage
-        self._function = Inference(model.shape, self.dtype, self.device)
-        program = Program.of(inference, model.shape, dtype, self.device)
-        self.runner = Runner(program, backend, self.device)
+        self.device, self.coverage = choose_device(device, backend), coverage
+        self.model = model
+        obstacle = why_unfit(model.shape, dtype, self.device)
+        if backend == "native" and obstacle:
+            raise InputError(f"the native back end {obstacle}: choose another, or auto")
+        is_native = backend in ("auto", "native") and not obstacle
+        self.autograd = Autograd(model.shape, "eager" if is_native else backend, dtype, self.device)
+        self._native: Pending[Native] | None = None
+        if backend == "native":
+            build(KERNELS)
+        if is_native:
+            self._native = Pending(KERNELS, self._load_native)
         self.use(model)
+
+    @property
+    def backend(self) -> str:
+        """The one in use now."""
+        return self._current.name
 
     def use(self, model: Model) -> None:
         """Take a model of the same architecture. Nothing is compiled again."""
-        assert model.shape == self.runner.program.architecture
+        assert model.shape == self.model.shape
         self.model = model
-        self._states = [self._function.state_of(member) for member in model.members]
+        self._current.use(model.members)
         self._bound_factor = model.calibration.bound_factor(self.coverage)
 
-    def graph(self, structures: Sequence[Pairs]) -> Graph:
-        check_memory(sum(2 * len(pairs.first) for pairs in structures), self.model.shape.channels)
-        return build_graph(structures).to(self.device, self.dtype)
-
-    def respond(self, graph: Graph) -> list[Sequence[Tensor]]:
+    def observe(self, structures: Sequence[Pairs]) -> list[Sequence[Tensor]]:
         """Each member's table of atoms and features."""
-        with threads_for(graph.neighbours.numel()):
-            return [self.runner(self._function, [*state, *graph]) for state in self._states]
+        return self._current.observe(structures)
 
     def predict(self, atoms: Atoms) -> Prediction:
         self.model.check_elements(atoms.numbers)
-        table = self._table([find_pairs(atoms, self.model.shape.cutoff)])
+        table = self._table([self._current.pairs(atoms)])
         return to_prediction(table, atoms, self.model, self._bound_factor)
 
     def predict_frames(self, frames: Iterable[Frame]) -> Iterator[Prediction]:
@@ -79,9 +91,21 @@ class Evaluator:
             for frame, part in zip(batch, parts, strict=True):
                 yield to_prediction(part, frame.atoms, self.model, self._bound_factor)
 
+    @property
+    def _current(self) -> "Native | Autograd":
+        return (self._native and self._native.loaded) or self.autograd
+
     def _table(self, structures: Sequence[Pairs]) -> np.ndarray:
-        responses = self.respond(self.graph(structures))
-        return combine([table.cpu().numpy().astype(float) for table, _ in responses])
+        started = time.perf_counter()
+        table = combine(self._current.tables(structures))
+        if self._native and not self._native.loaded:
+            self._native.spend(time.perf_counter() - started)
+        return table
+
+    def _load_native(self) -> "Native":
+        from nnp_uq.backends.native.backend import Native  # Numba is slow to import.
+
+        return Native(self.model.members)
 
 
 def in_batches(frames: Iterable[Frame]) -> Iterator[list[Frame]]:

@@ -13,9 +13,9 @@ _SLOTS_PER_THREAD = 2500
 _BYTES_PER_SLOT_AND_CHANNEL = 250
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, backend: str = "auto") -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if backend != "native" and torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
         raise InputError(f"unknown device {name!r}: choose auto, cpu, cuda or cuda:N")
@@ -24,8 +24,11 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name if kind == "cuda" else "cpu")
 
 
-def check_memory(slots: int, channels: int) -> None:
-    needed = slots * channels * _BYTES_PER_SLOT_AND_CHANNEL
+def check_memory(slots: float, channels: int) -> None:
+    check_bytes(slots * channels * _BYTES_PER_SLOT_AND_CHANNEL)
+
+
+def check_bytes(needed: float) -> None:
     present = allocation.memory()
     if needed > present:
         raise InputError(

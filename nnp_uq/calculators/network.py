@@ -55,8 +55,8 @@ class NNPCalculator(Calculator):
 
     @property
     def backend(self) -> str:
-        """The back end in use now; "auto" moves from eager to compiled when that is ready."""
-        return "eager" if self._evaluator.runner.compiled is None else "compiled"
+        """The back end in use now; "auto" moves on from eager when a faster one is ready."""
+        return self._evaluator.backend
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         return geometry_changes(self.atoms, atoms)

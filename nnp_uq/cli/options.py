@@ -9,7 +9,7 @@ from typer import Option
 FAILED, STOPPED, PAUSED, INTERRUPTED = 1, 3, 75, 130
 
 Config = Annotated[Path | None, Option(help="YAML file of settings. Flags take precedence.")]
-Backend = Annotated[str | None, Option(help="auto (default), eager or compiled.")]
+Backend = Annotated[str | None, Option(help="auto (default), native, compiled or eager.")]
 Device = Annotated[str | None, Option(help="auto (default), cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output file.")]
 Seed = Annotated[int | None, Option(help="Seed of the random numbers. Default: 0.")]

@@ -46,16 +46,7 @@ class Pairs(NamedTuple):
 
 def find_pairs(atoms: Atoms, cutoff: float) -> Pairs:
     """List the pairs of a structure, and refuse a geometry that has no meaning."""
-    if len(atoms) == 0:
-        raise InputError("the structure has no atoms")
-    if not (np.isfinite(atoms.positions).all() and np.isfinite(atoms.cell.array).all()):
-        raise InputError("a position or cell vector is not finite")
-    if len(atoms) > MAX_NEIGHBOURS and _most_in_one_box(atoms, cutoff) > MAX_NEIGHBOURS:
-        raise _too_dense()
-    search = vesin.NeighborList(cutoff=cutoff, full_list=False, n_threads=1)
-    first, second, vectors, distances = search.compute(
-        atoms.positions, _search_box(atoms, cutoff), atoms.pbc, "ijDd"
-    )
+    first, second, vectors, distances = _search(atoms, cutoff, 0, "ijDd")
     if len(distances) and distances.min() < COINCIDENT_DISTANCE:
         closest = distances.argmin()
         raise InputError(
@@ -65,9 +56,45 @@ def find_pairs(atoms: Atoms, cutoff: float) -> Pairs:
     return Pairs(atoms.numbers.copy(), first.astype(np.int64), second.astype(np.int64), vectors)
 
 
-def _most_in_one_box(atoms: Atoms, side: float) -> int:
+def find_candidates(atoms: Atoms, cutoff: float, skin: float) -> np.ndarray:
+    """Rows (i, j, three cell shifts) within the cutoff and the skin, each pair once and sorted."""
+    pairs, shifts = _search(atoms, cutoff, skin, "PS")
+    rows = np.hstack([pairs, shifts], dtype=np.int32, casting="unsafe")
+    leading = np.sign(shifts) @ (4, 2, 1) + 8 * np.sign(rows[:, 1] - rows[:, 0])
+    rows[leading < 0] = rows[leading < 0][:, [1, 0, 2, 3, 4]] * (1, 1, -1, -1, -1)
+    return rows[np.lexsort(rows.T[::-1])]
+
+
+def estimate_slots(atoms: Atoms, cutoff: float) -> float:
+    """Of all atoms' neighbours, from the density and without a search. Few atoms count as none."""
+    if len(atoms) <= MAX_NEIGHBOURS:
+        return 0
+    per_box = np.square(_atoms_per_box(atoms, cutoff)).sum() / len(atoms) - 1
+    if atoms.pbc.all() and atoms.cell.volume > 0:
+        per_box = max(per_box, len(atoms) * cutoff**3 / atoms.cell.volume)
+    check_neighbours(round(per_box))
+    return 4 / 3 * np.pi * per_box * len(atoms)
+
+
+def check_neighbours(most: int) -> None:
+    if most > MAX_NEIGHBOURS:
+        raise _too_dense()
+
+
+def _search(atoms: Atoms, cutoff: float, skin: float, quantities: str) -> list[np.ndarray]:
+    if len(atoms) == 0:
+        raise InputError("the structure has no atoms")
+    if not (np.isfinite(atoms.positions).all() and np.isfinite(atoms.cell.array).all()):
+        raise InputError("a position or cell vector is not finite")
+    if len(atoms) > MAX_NEIGHBOURS:
+        check_neighbours(_atoms_per_box(atoms, cutoff).max())
+    search = vesin.NeighborList(cutoff=cutoff + skin, full_list=False, n_threads=1)
+    return search.compute(atoms.positions, _search_box(atoms, cutoff), atoms.pbc, quantities)
+
+
+def _atoms_per_box(atoms: Atoms, side: float) -> np.ndarray:
     boxes = np.floor(atoms.positions / side) @ (1, 2**17, 2**34)
-    return int(np.unique(boxes, return_counts=True)[1].max())
+    return np.unique(boxes, return_counts=True)[1]
 
 
 def _search_box(atoms: Atoms, cutoff: float) -> np.ndarray:
@@ -93,18 +120,26 @@ def _too_dense() -> InputError:
     )
 
 
-def build_graph(structures: Sequence[Pairs]) -> Graph:
-    """Join structures into one float64 graph, their atoms in order."""
+def joined(structures: Sequence[Pairs]) -> Pairs:
+    """As one structure, their atoms in order."""
+    if len(structures) == 1:
+        return structures[0]
     starts = np.cumsum([0, *(len(pairs.numbers) for pairs in structures)])
-    first = [pairs.first + start for pairs, start in zip(structures, starts, strict=False)]
-    second = [pairs.second + start for pairs, start in zip(structures, starts, strict=False)]
-    centres, others = np.concatenate(first + second), np.concatenate(second + first)
-    half = np.concatenate([pairs.vectors for pairs in structures])
+    shifted = [
+        (numbers, first + start, second + start, vectors)
+        for (numbers, first, second, vectors), start in zip(structures, starts, strict=False)
+    ]
+    return Pairs(*map(np.concatenate, zip(*shifted, strict=True)))
 
-    size = int(starts[-1])
+
+def build_graph(structures: Sequence[Pairs]) -> Graph:
+    """Join structures into one float64 graph."""
+    numbers, first, second, half = joined(structures)
+    centres, others = np.concatenate([first, second]), np.concatenate([second, first])
+
+    size = len(numbers)
     counts = np.bincount(centres, minlength=size)
-    if counts.max() > MAX_NEIGHBOURS:
-        raise _too_dense()
+    check_neighbours(counts.max())
     width = max(int(counts.max()), 2)
     order = np.argsort(centres, kind="stable")
     slots = np.empty_like(order)
@@ -118,7 +153,7 @@ def build_graph(structures: Sequence[Pairs]) -> Graph:
     reverse = np.arange(size * width)
     reverse[slots] = np.concatenate([slots[len(half) :], slots[: len(half)]])
     return Graph(
-        torch.from_numpy(np.concatenate([pairs.numbers for pairs in structures], dtype=np.int64)),
+        torch.from_numpy(numbers.astype(np.int64)),
         torch.from_numpy(vectors.reshape(size, width, 3)),
         torch.from_numpy(neighbours.reshape(size, width)),
         torch.from_numpy(reverse.reshape(size, width)),

@@ -11,12 +11,12 @@ from nnp_uq.model.exchange import stored
 ELEMENT_ROWS = len(data.chemical_symbols)
 
 # Ziegler, Biersack and Littmark's universal screening function.
-_SCREENING = ((0.18175, 3.19980), (0.50986, 0.94229), (0.28022, 0.40290), (0.02817, 0.20162))
+SCREENING = ((0.18175, 3.19980), (0.50986, 0.94229), (0.28022, 0.40290), (0.02817, 0.20162))
 _SCREENING_LENGTH = 0.46850
 # In sums of covalent radii. Short enough that the network need not cancel it at a triple bond.
-_WALL_RANGE = 0.8
+WALL_RANGE = 0.8
 _SMALLEST_RADIUS = 0.4
-_BOND_ORDER_LENGTH = 0.35
+BOND_ORDER_LENGTH = 0.35
 
 
 class Core(nn.Module):
@@ -41,15 +41,15 @@ class Core(nn.Module):
     def repulsion(self, graph: Graph, distances: Tensor) -> Tensor:
         """Each atom's half of its screened nuclear repulsion, in eV."""
         charges = graph.numbers.to(distances.dtype)
-        reach = (_WALL_RANGE * self.bond_lengths(graph)).clamp(max=self.cutoff)
+        reach = (WALL_RANGE * self.bond_lengths(graph)).clamp(max=self.cutoff)
         inside = torch.minimum(distances, reach)
         reduced = inside * self._pair_sum(self.screening, graph)
-        screening = sum(weight * torch.exp(-rate * reduced) for weight, rate in _SCREENING)
+        screening = sum(weight * torch.exp(-rate * reduced) for weight, rate in SCREENING)
         coulomb = units.Hartree * units.Bohr * charges[:, None] * charges[graph.neighbours] / inside
         return 0.5 * (coulomb * screening * (1 - (inside / reach) ** 4) ** 3).sum(1)
 
     def loneliness(self, graph: Graph, distances: Tensor, envelope: Tensor) -> Tensor:
         """1 for an atom with no neighbour, and close to 0 once it has a bond."""
         stretch = (distances - self.bond_lengths(graph)).clamp(max=2 * self.cutoff)
-        bond_orders = torch.exp(-stretch / _BOND_ORDER_LENGTH) * envelope
+        bond_orders = torch.exp(-stretch / BOND_ORDER_LENGTH) * envelope
         return torch.exp(-10 * bond_orders.sum(1))

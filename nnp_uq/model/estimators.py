@@ -18,8 +18,8 @@ from nnp_uq.uncertainty.evidence import Leverage
 from nnp_uq.uncertainty.misfit import MisfitHead
 from nnp_uq.uncertainty.nig import NIG
 
-_FORCE_UNIT = 0.1  # eV/Å; calibration sets the true scale
-_NEIGHBOURHOOD = 1.5  # in bond lengths
+FORCE_UNIT = 0.1  # eV/Å; calibration sets the true scale
+NEIGHBOURHOOD = 1.5  # in bond lengths
 # An atom whose residual is this many times the mean has not been learned, and is no evidence.
 _UNLEARNED = 10.0
 
@@ -57,7 +57,7 @@ class CountedEvidence(Estimator):
     def forward(self, network: Network, graph: Graph, features: Tensor, forces: Tensor) -> NIG:
         leverage, cues = self._surroundings(network, graph, features, forces)
         alpha, misfit = self.head(cues, graph.numbers)
-        nu = self.head.level / (_FORCE_UNIT**2 * self._ignorance(leverage))
+        nu = self.head.level / (FORCE_UNIT**2 * self._ignorance(leverage))
         return NIG(nu, alpha, self.head.level * misfit * (alpha - 1))
 
     def guess_head(self) -> None:
@@ -73,7 +73,7 @@ class CountedEvidence(Estimator):
     ) -> tuple[Tensor, Tensor]:
         """Leverage and squared force, averaged over bonded atoms: a force involves them all."""
         squared = stored(graph.vectors.square().sum(-1))
-        weights = torch.exp(-squared / (_NEIGHBOURHOOD * network.core.bond_lengths(graph)) ** 2)
+        weights = torch.exp(-squared / (NEIGHBOURHOOD * network.core.bond_lengths(graph)) ** 2)
         weights = stored(weights * (1 - squared / network.shape.cutoff**2).clamp(min=0))
         # A doubt about hydrogen moves fewer forces than one about a larger atom.
         sizes = network.core.radii[graph.numbers]
@@ -126,4 +126,4 @@ class LearnedEvidence(Estimator):
     def forward(self, network: Network, graph: Graph, features: Tensor, forces: Tensor) -> NIG:
         hidden = nn.functional.silu(features @ self.hidden + self.biases[graph.numbers])
         nu, alpha, beta = NIG.from_raw(hidden @ self.output)
-        return NIG(nu, alpha + 1e-3, beta * _FORCE_UNIT**2)
+        return NIG(nu, alpha + 1e-3, beta * FORCE_UNIT**2)

@@ -11,6 +11,7 @@ from nnp_uq.backends.hardware import threads_for
 from nnp_uq.backends.inference import ENERGY, FORCES
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.data.frames import Frame
+from nnp_uq.data.graph import build_graph
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.estimators import Observation
 from nnp_uq.model.model import Model
@@ -45,11 +46,11 @@ def with_evidence(evaluator: Evaluator, frames: Sequence[Frame], head_steps: int
     observations: list[list[Observation]] = [[] for _ in model.members]
     learned: list[float] = []
     for batch in in_batches(frames):
-        graph = evaluator.graph([frame.pairs(model.shape.cutoff) for frame in batch])
+        structures = [frame.pairs(model.shape.cutoff) for frame in batch]
         labels = [np.full((len(f), 3), np.nan) if f.forces is None else f.forces for f in batch]
         forces = torch.from_numpy(np.concatenate(labels)).float()
-        responses = evaluator.respond(graph)
-        graph = graph.to(torch.device("cpu"), torch.float32)
+        responses = evaluator.observe(structures)
+        graph = build_graph(structures).to(torch.device("cpu"), torch.float32)
         for own, (table, features) in zip(observations, responses, strict=True):
             predicted = table[:, FORCES].cpu().float()
             own.append(Observation(graph, features.cpu().float(), predicted, predicted - forces))

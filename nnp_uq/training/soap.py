@@ -98,5 +98,5 @@ class _Group:
 def _eigenvectors(covariance: Tensor) -> Tensor:
     # Scaled and shifted, since the solver can fail on a tiny matrix of low rank.
     diagonal = covariance.diagonal(dim1=-2, dim2=-1)
-    scaled = covariance / (diagonal.amax(-1)[:, None, None] + 1e-30)
+    scaled = (covariance / (diagonal.amax(-1)[:, None, None] + 1e-30)).nan_to_num(0, 0, 0)
     return torch.linalg.eigh(scaled + torch.diag_embed(torch.full_like(diagonal, 1e-6)))[1]

@@ -72,20 +72,22 @@ class Trainer:
         )
 
     def step(self, batch: Sequence[Example], rate: float) -> float:
-        """Take one step, and return the loss before it."""
+        """Take one step, and return the loss before it. One that diverges spoils the weights."""
         graph, targets = collate(batch, self.device, torch.float32)
         slots = graph.neighbours.numel()
         check_memory(_MEMORY_FACTOR * slots, self.potential.network.shape.channels)
         with threads_for(slots):
             inputs = self.gradient.inputs(graph, targets, self._loss_weights)
             loss, *gradients = self.runner(self.gradient, inputs)
-            # The gradients share one norm, so a NaN in any of them is in all.
-            if not (loss + gradients[-1].sum()).isfinite():
+            self.optimiser.step(gradients, rate, self.settings.weight_decay)
+            # The gradients share one norm, so a NaN in any of them is in all. This is the step's
+            # one wait for the device.
+            value = (loss + 0 * gradients[-1].sum()).item()
+            if not math.isfinite(value):
                 raise TrainingError(
                     "training diverged: check that the labels are in eV and Å, or lower the rate"
                 )
-            self.optimiser.step(gradients, rate, self.settings.weight_decay)
             if self.optimiser.steps % _SPECTRAL_INTERVAL == 0:
                 for weight in self._bounded:
                     bound_spectral_norm(weight, self.settings.spectral_bound)
-        return loss.item()
+        return value

@@ -9,8 +9,8 @@ from nnp_uq.uncertainty.nig import NIG
 
 _HIDDEN = 8
 # The head may move a variance by this factor either way, however strange the features are.
-_VARIANCE_RANGE = 100.0
-_ALPHA_RANGE = (2.0, 20.0)
+VARIANCE_RANGE = 100.0
+ALPHA_RANGE = (2.0, 20.0)
 _BATCH = 256
 _RATE = 1e-2
 _DECAY = 0.1
@@ -66,8 +66,8 @@ def _head(
 ) -> tuple[Tensor, Tensor]:
     activations = torch.tanh(features @ hidden + biases[groups])
     tails, size = ((activations[:, None] * output.T).sum(-1) + shifts[groups]).unbind(-1)
-    low, high = _ALPHA_RANGE
-    limit = math.log(_VARIANCE_RANGE)
+    low, high = ALPHA_RANGE
+    limit = math.log(VARIANCE_RANGE)
     return low + (high - low) * tails.sigmoid(), torch.exp(limit * torch.tanh(size / limit))
 
 

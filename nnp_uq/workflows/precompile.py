@@ -1,10 +1,12 @@
-"""Filling the cache of compiled graphs ahead of a job."""
+"""Filling the cache of machine code ahead of a job."""
 
 from pathlib import Path
 
+from nnp_uq.backends.builds import Target, build, start_build
 from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.inference import inference
-from nnp_uq.backends.programs import Program, build, start_build
+from nnp_uq.backends.native.cache import KERNELS, why_unfit
+from nnp_uq.backends.programs import Program, has_compiler
 from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model
 from nnp_uq.training.settings import TrainSettings
@@ -19,8 +21,9 @@ def precompile(
     chosen = choose_device(device)
     programs = [Program.of(recipe, shape, "float32", chosen) for recipe in (inference, training)]
     for program in programs:
-        if not program.path.exists():
+        if has_compiler() and not program.path.exists():
             start_build(program)
-    for program in programs:
-        build(program)
-    return [program.path for program in programs]
+    kernels: list[Target] = [] if why_unfit(shape, "float32", chosen) else [KERNELS]
+    for target in (*kernels, *programs):  # The kernels first: they need no C++ compiler.
+        build(target)
+    return [target.path for target in (*programs, *kernels)]

@@ -1,0 +1,63 @@
+"""The eager and the compiled back end: the network as torch defines it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from ase import Atoms
+from torch import Tensor
+
+from nnp_uq.backends.hardware import check_memory, threads_for
+from nnp_uq.backends.inference import Inference, inference
+from nnp_uq.backends.programs import BackendName, Program, Runner
+from nnp_uq.backends.replay import Replayer
+from nnp_uq.data.graph import Graph, Pairs, build_graph, estimate_slots, find_pairs
+from nnp_uq.model.architecture import Architecture
+from nnp_uq.model.potential import Potential
+
+# Past this many neighbour slots a GPU's kernels outlast their launches.
+_MOST_REPLAYED_SLOTS = 50_000
+
+
+class Autograd:
+    def __init__(
+        self, shape: Architecture, backend: BackendName, dtype: Any, device: torch.device
+    ) -> None:
+        self.shape, self.dtype, self.device = shape, getattr(torch, dtype), device
+        self.runner = Runner(Program.of(inference, shape, dtype, device), backend, device)
+        self.states: list[list[Tensor]] = []
+        self._replayer: Replayer | None = None
+
+    @property
+    def name(self) -> str:
+        return "eager" if self.runner.compiled is None else "compiled"
+
+    def use(self, members: Sequence[Potential]) -> None:
+        self.states = [self._function.state_of(member) for member in members]
+
+    def pairs(self, atoms: Atoms) -> Pairs:
+        check_memory(estimate_slots(atoms, self.shape.cutoff), self.shape.channels)
+        return find_pairs(atoms, self.shape.cutoff)
+
+    def graph(self, structures: Sequence[Pairs]) -> Graph:
+        check_memory(sum(2 * len(pairs.first) for pairs in structures), self.shape.channels)
+        return build_graph(structures).to(self.device, self.dtype)
+
+    def observe(self, structures: Sequence[Pairs]) -> list[Sequence[Tensor]]:
+        graph = self.graph(structures)
+        slots, compiled = graph.neighbours.numel(), self.runner.compiled
+        is_replayed = len(structures) == 1 and slots <= _MOST_REPLAYED_SLOTS
+        if compiled is not None and self.device.type == "cuda" and is_replayed:
+            self._replayer = self._replayer or Replayer(compiled)
+            return [self._replayer([*state, *graph]) for state in self.states]
+        with threads_for(slots):
+            return [self.runner(self._function, [*state, *graph]) for state in self.states]
+
+    def tables(self, structures: Sequence[Pairs]) -> list[np.ndarray]:
+        return [table.cpu().numpy().astype(float) for table, _ in self.observe(structures)]
+
+    @cached_property
+    def _function(self) -> Inference:
+        return Inference(self.shape, self.dtype, self.device)

@@ -1,0 +1,52 @@
+"""The native back end: a neighbour list with a skin, and an engine for each member of a model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from ase import Atoms
+from torch import Tensor
+
+from nnp_uq.backends.hardware import check_bytes
+from nnp_uq.backends.native.engine import Engine, bytes_per_atom
+from nnp_uq.backends.native.skin import SKIN, SkinList
+from nnp_uq.data.graph import Pairs, estimate_slots, joined
+from nnp_uq.model.potential import Potential
+
+# While the list is searched and sorted, for each neighbour within the cutoff and the skin.
+_BYTES_PER_SLOT = 100
+
+
+class Native:
+    name = "native"
+
+    def __init__(self, members: Sequence[Potential]) -> None:
+        self._shape = members[0].network.shape
+        self._list = SkinList(self._shape.cutoff, self._check_structure)
+        self.use(members)
+
+    def use(self, members: Sequence[Potential]) -> None:
+        self._engines = [Engine(member) for member in members]
+
+    def pairs(self, atoms: Atoms) -> Pairs:
+        return self._list.pairs(atoms)
+
+    def tables(self, structures: Sequence[Pairs]) -> list[np.ndarray]:
+        pairs = joined(structures)
+        if len(pairs.numbers) > 1000:
+            self._check_size(len(pairs.numbers), 2 * len(pairs.first))
+        return [engine.table(pairs) for engine in self._engines]
+
+    def observe(self, structures: Sequence[Pairs]) -> list[Sequence[Tensor]]:
+        return [
+            (torch.from_numpy(table), torch.from_numpy(engine.features(len(table))))
+            for table, engine in zip(self.tables(structures), self._engines, strict=True)
+        ]
+
+    def _check_structure(self, atoms: Atoms) -> None:
+        widening = (1 + SKIN / self._shape.cutoff) ** 3
+        self._check_size(len(atoms), widening * estimate_slots(atoms, self._shape.cutoff))
+
+    def _check_size(self, atoms: int, slots: float) -> None:
+        per_atom = len(self._engines) * bytes_per_atom(self._shape)
+        check_bytes(atoms * per_atom + slots * _BYTES_PER_SLOT)

@@ -1,0 +1,53 @@
+"""What the kernels serve, and where their machine code is kept. It does not import Numba."""
+
+import hashlib
+import sys
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from nnp_uq.backends.builds import PACKAGE, cache_folder, processor
+from nnp_uq.model.architecture import Architecture
+
+# The kernels freeze constants from these.
+_BORROWED = (
+    "backends/inference.py",
+    "model/core.py",
+    "model/estimators.py",
+    "uncertainty/misfit.py",
+)
+
+
+class Kernels:
+    """One build serves every architecture."""
+
+    notice = "Compiling the native kernels: about half a minute, once"
+
+    @property
+    def path(self) -> Path:
+        return cache_folder() / f"native-{_identity()}" / "ready"
+
+    def command(self) -> list[str]:
+        return ["nnp_uq.backends.native.build"]
+
+
+KERNELS = Kernels()
+
+
+def why_unfit(shape: Architecture, dtype: str, device: torch.device) -> str | None:
+    if device.type != "cpu":
+        return "runs on a CPU"
+    if dtype != "float32":
+        return "runs in float32"
+    return None if shape.estimator == "counted" else f"lacks the {shape.estimator} estimator"
+
+
+@cache
+def _identity() -> str:
+    """Numba notices a change in a function's own file, but not in those that it calls."""
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), *(PACKAGE / n for n in _BORROWED)]
+    stamps = [(str(source), source.stat().st_mtime, source.read_bytes()) for source in sources]
+    identity = (stamps, version("numba"), sys.implementation.cache_tag, processor())
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:20]
