@@ -67,7 +67,11 @@ class NNPCalculator(Calculator):
         properties: Sequence[str] = ("energy",),
         system_changes: Sequence[str] = all_changes,
     ) -> None:
-        super().calculate(atoms, properties, system_changes)
+        if atoms is not None and geometry_changes(self.atoms, atoms) == ["positions"]:
+            # A copy of the atoms would take a fifth of a molecule's step.
+            self.atoms.positions = atoms.positions
+        else:
+            super().calculate(atoms, properties, system_changes)
         assert self.atoms is not None
         self.results = {}
         self.results = self._evaluator.predict(self.atoms).results()

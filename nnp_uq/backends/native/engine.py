@@ -8,6 +8,7 @@ import torch
 from nnp_uq.backends.hardware import check_bytes
 from nnp_uq.backends.inference import LAW
 from nnp_uq.backends.native import sweeps
+from nnp_uq.backends.native.lanes import LANES
 from nnp_uq.backends.native.layout import QUAD, Links, Shared, Stage, Tape
 from nnp_uq.backends.native.links import link
 from nnp_uq.backends.native.threads import share_out, sweep
@@ -16,15 +17,13 @@ from nnp_uq.data.graph import Pairs, check_neighbours
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.potential import Potential
 
-_NOTHING = zeros(0, 0, 0)
-
 
 class Engine:
     def __init__(self, potential: Potential) -> None:
         self._potential = copy.deepcopy(potential).to("cpu", torch.float64)
         self._elements: list[int] = []
         self._numbers = b""
-        self._stages: list[Stage] = []
+        self._capacity = 0
 
     def table(self, pairs: Pairs) -> np.ndarray:
         """The table of atoms, as `inference` gives it."""
@@ -32,20 +31,20 @@ class Engine:
             self._prepare(pairs.numbers)
         starts, neighbours, vectors, most = link(*pairs[1:], len(self._kinds))
         check_neighbours(most)
-        links = Links(starts, neighbours, vectors, np.empty_like(vectors), self._kinds, whole(most))
-        weights, shared, stages, spans = self._weights, self._shared, self._stages, share_out(links)
-
-        for stage, sent in zip(stages, [*(s.sent for s in stages[1:]), _NOTHING], strict=True):
-            sweep(sweeps.forward, spans, links, shared, stage, sent, *weights[2:4])
-        for index in reversed(range(len(stages))):
-            sweep(sweeps.backward, spans, links, shared, stages[index], stages[max(index - 1, 0)])
-        sweeps.sum_forces(links, shared.table)
-        sweep(sweeps.find_laws, spans, links, shared, weights.elements)
-        return shared.table[: len(pairs.numbers)].copy()
+        tiles = whole(most) // LANES
+        links = Links(starts, neighbours, vectors, np.empty_like(vectors), self._kinds, tiles)
+        spans, stages, layers = share_out(links), self._stages, range(len(self._weights.layers))
+        for layer in layers:
+            sweep(sweeps.forward, spans, links, stages, layer)
+        for layer in reversed(layers):
+            sweep(sweeps.backward, spans, links, stages, layer)
+        sweeps.sum_forces(links, self._first.shared.table)
+        sweep(sweeps.laws, spans, links, stages)
+        return self._first.shared.table[: len(pairs.numbers)].copy()
 
     def features(self, atoms: int) -> np.ndarray:
         """Of the last call."""
-        return self._shared.features[:atoms, self._weights.real_features]
+        return self._first.shared.features[:atoms, self._weights.real_features]
 
     def _prepare(self, numbers: np.ndarray) -> None:
         self._numbers, atoms = b"", whole(len(numbers), QUAD)
@@ -54,13 +53,15 @@ class Engine:
             elements = sorted({*self._elements, *numbers.tolist()})
             check_bytes(spline_bytes(self._potential.network.shape, len(elements)))
             self._weights, self._elements = lay_out(self._potential, elements), elements
-            self._stages = []
+            self._capacity = 0
         self._kinds = np.zeros(atoms, np.uint32)
         self._kinds[: len(numbers)] = np.searchsorted(self._elements, numbers)
-        if not self._stages or len(self._shared.table) < atoms:
-            self._stages = []  # Freed first.
-            self._shared, self._stages = _arrays(self._weights, atoms)
-        self._stages[0].sent[:atoms, 0] = self._weights.embedding[self._kinds]
+        if self._capacity < atoms:
+            self._first, *later = _arrays(self._weights, atoms)
+            self._stages, self._capacity = sweeps.first_stage(self._first), atoms
+            for stage in later:
+                sweeps.add_stage(self._stages, stage)
+        self._first.sent[:atoms, :, 0] = self._weights.embedding[self._kinds]
         self._numbers = numbers.tobytes()
 
 
@@ -71,14 +72,21 @@ def bytes_per_atom(shape: Architecture) -> int:
     return 4 * (blocks * whole(shape.channels) + (len(sizes) + 2) * whole(shape.hidden))
 
 
-def _arrays(weights: Weights, atoms: int) -> tuple[Shared, list[Stage]]:
-    width, hidden = weights.embedding.shape[1], len(weights.readout.weights)
+def _arrays(weights: Weights, atoms: int) -> list[Stage]:
+    groups, hidden = weights.embedding.shape[1], len(weights.readout.weights)
+    shared = Shared(
+        state=zeros(atoms, hidden),
+        scalars_bar=zeros(atoms, groups * LANES),
+        features=zeros(atoms, weights.readout.centres.shape[1]),
+        leverages=zeros(atoms),
+        table=np.zeros((atoms, LAW.stop)),
+    )
     stages = []
     for radial, dense in weights.layers:
         size, taped = (dense.degree + 1) ** 2, atoms if len(dense.send) else 0
-        gates = zeros(taped, dense.send.shape[1])
-        tape = Tape(zeros(taped, size, 5 * width), zeros(taped), zeros(taped, hidden), gates)
-        sent = zeros(atoms, (radial.incoming + 1) ** 2, width)
-        stages.append(Stage(radial, dense, tape, sent, zeros(atoms, size, width)))
-    features, table = zeros(atoms, weights.readout.centres.shape[1]), np.zeros((atoms, LAW.stop))
-    return Shared(zeros(atoms, hidden), zeros(atoms, width), features, zeros(atoms), table), stages
+        blocks, gates = zeros(taped, size, 5 * groups * LANES), zeros(taped, dense.send.shape[1])
+        tape = Tape(blocks, zeros(taped), zeros(taped, hidden), gates)
+        sent = zeros(atoms, groups, (radial.incoming + 1) ** 2, LANES)
+        own = (radial, dense, tape, sent, zeros(atoms, groups, size, LANES))
+        stages.append(Stage(*own, shared, weights.readout, weights.elements))
+    return stages

@@ -16,7 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 LANES = 16
 Lanes = Any
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _FUSED = ("contract", "nsz")
 
@@ -29,22 +29,22 @@ class _LanesType(types.Type):
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
+        super().__init__(manager, kind, VECTOR)
 
 
-_lanes = _LanesType()
+lanes_type = _LanesType()
 
 
-def _widened(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+def widened(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     """Lanes as they are, and a number in every lane."""
-    if kind == _lanes:
+    if kind == lanes_type:
         return value
     number = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(_FLOATS(None), number, ir.IntType(32)(0))
+    first = builder.insert_element(VECTOR(None), number, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, _INTEGERS(None))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, of: Any = _FLOATS) -> Any:
+def address_of(context: Any, builder: Any, signature: Any, arguments: Any, of: Any = VECTOR) -> Any:
     kind, index_kinds = signature.args[:2]
     array = context.make_array(kind)(context, builder, arguments[0])
     strides = [*cgutils.unpack_tuple(builder, array.strides)[:-1], cgutils.intp_t(4)]
@@ -65,25 +65,25 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, flags: Any = ()
 
 def _load(typing: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4)
+        return builder.load(address_of(context, builder, signature, arguments), align=4)
 
-    return _lanes(array, index), emit
+    return lanes_type(array, index), emit
 
 
 def _spread(typing: Any, array: Any, index: Any) -> Any:
     """One element in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        number = builder.load(_address(context, builder, signature, arguments, ir.FloatType()))
-        return _widened(context, builder, number, types.float32)
+        number = builder.load(address_of(context, builder, signature, arguments, ir.FloatType()))
+        return widened(context, builder, number, types.float32)
 
-    return _lanes(array, index), emit
+    return lanes_type(array, index), emit
 
 
 def _store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        lanes = _widened(context, builder, arguments[2], value)
-        builder.store(lanes, _address(context, builder, signature, arguments), align=4)
+        lanes = widened(context, builder, arguments[2], value)
+        builder.store(lanes, address_of(context, builder, signature, arguments), align=4)
 
     return types.void(array, index, value), emit
 
@@ -92,11 +92,11 @@ def _add(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """array[index] += value"""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments)
+        address = address_of(context, builder, signature, arguments)
         lanes = builder.fadd(builder.load(address, align=4), arguments[2], flags=_FUSED)
         builder.store(lanes, address, align=4)
 
-    return types.void(array, index, _lanes), emit
+    return types.void(array, index, lanes_type), emit
 
 
 def _total(typing: Any, value: Any) -> Any:
@@ -108,7 +108,7 @@ def _total(typing: Any, value: Any) -> Any:
             builder, "vector.reduce.fadd", start.type, start, *arguments, flags=["reassoc"]
         )
 
-    return types.float32(_lanes), emit
+    return types.float32(lanes_type), emit
 
 
 def _clip(typing: Any, value: Any, low: Any, high: Any) -> Any:
@@ -117,40 +117,44 @@ def _clip(typing: Any, value: Any, low: Any, high: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = arguments[0]
         for comparison, limit, kind in zip("<>", arguments[1:], (low, high), strict=True):
-            limit = _widened(context, builder, limit, kind)
+            limit = widened(context, builder, limit, kind)
             lanes = builder.select(builder.fcmp_ordered(comparison, lanes, limit), limit, lanes)
         return lanes
 
-    return _lanes(_lanes, low, high), emit
+    return lanes_type(lanes_type, low, high), emit
 
 
 def _unary(operation: Callable[[Any, Any], Any]) -> Any:
     def define(typing: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return operation(builder, _widened(context, builder, arguments[0], value))
+            return operation(builder, widened(context, builder, arguments[0], value))
 
-        return _lanes(value), emit
+        return lanes_type(value), emit
 
     return intrinsic(define)
 
 
 def _two_to_the(builder: Any, whole: Any) -> Any:
     exponent = builder.add(builder.fptosi(whole, _INTEGERS), _INTEGERS([127] * LANES))
-    return builder.bitcast(builder.shl(exponent, _INTEGERS([23] * LANES)), _FLOATS)
+    return builder.bitcast(builder.shl(exponent, _INTEGERS([23] * LANES)), VECTOR)
 
 
 def _define_operator(instruction: str, *operators: Any) -> None:
     def result(left: Any, right: Any) -> Any:
-        return _lanes if _lanes in (left, right) else None
+        return lanes_type if lanes_type in (left, right) else None
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pairs = zip(arguments, signature.args, strict=True)
-        operands = [_widened(context, builder, *pair) for pair in pairs]
+        operands = [widened(context, builder, *pair) for pair in pairs]
         return getattr(builder, instruction)(*operands, flags=_FUSED)
 
     for each in operators:
         type_callable(each)(lambda context: result)
-        for kinds in ((_lanes, _lanes), (_lanes, types.Number), (types.Number, _lanes)):
+        for kinds in (
+            (lanes_type, lanes_type),
+            (lanes_type, types.Number),
+            (types.Number, lanes_type),
+        ):
             lower_builtin(each, *kinds)(emit)
 
 
@@ -166,6 +170,6 @@ add: Any = intrinsic(_add)
 total: Any = intrinsic(_total)
 clip: Any = intrinsic(_clip)
 filled = _unary(lambda builder, lanes: lanes)
-sqrt = _unary(lambda builder, lanes: _call(builder, "sqrt", _FLOATS, lanes))
-floor = _unary(lambda builder, lanes: _call(builder, "floor", _FLOATS, lanes))
+sqrt = _unary(lambda builder, lanes: _call(builder, "sqrt", VECTOR, lanes))
+floor = _unary(lambda builder, lanes: _call(builder, "floor", VECTOR, lanes))
 two_to_the = _unary(_two_to_the)  # of whole numbers

@@ -1,8 +1,9 @@
 """What the kernels read and write.
 
 N atoms are padded to whole quads, and C channels and H hidden units to whole lanes, with zeros.
-M is the number of components up to a degree. A name that ends in `_bar` is the energy's gradient
-with respect to that name, and one that ends in `_t` is a transpose.
+G is C / 16, and M the number of components up to a degree.
+A name that ends in `_bar` is the energy's gradient with respect to that name, and one that ends
+in `_t` is a transpose.
 """
 
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from numpy import ndarray
 
 QUAD = 4
+Span = tuple[int, int]  # of whole quads of atoms
 
 
 class Sparse(NamedTuple):
@@ -29,7 +31,7 @@ class Links(NamedTuple):
     vectors: ndarray  # (slots, 3) to the neighbour
     vectors_bar: ndarray
     kinds: ndarray  # (N,) each atom's row in the tables of elements
-    widest: int  # the most neighbours of any atom, padded to whole lanes
+    tiles: int  # of 16 edges, that hold any atom's
 
 
 class Radial(NamedTuple):
@@ -38,8 +40,12 @@ class Radial(NamedTuple):
     degree: int
     incoming: int  # the highest degree of the features that it receives
     spacing: float  # of the knots, in Å
-    splines: ndarray  # (receiver's kind, sender's kind, knots, functions, C)
+    splines: ndarray  # (receiver's kind, sender's kind, G, knots, functions, 16)
     ladder: Sparse  # harmonics from a direction and those one degree lower
+
+
+# A spline's functions: `outward` at its degree l, and the others at these rows plus 2l.
+ALONG_BOND, DIRECT = 2, 3
 
 
 class Dense(NamedTuple):
@@ -94,16 +100,6 @@ class Tape(NamedTuple):
     gates: ndarray  # (N, (1 + outgoing) C) after the sigmoid, from column C on
 
 
-class Stage(NamedTuple):
-    """A layer, with its arrays for one structure."""
-
-    radial: Radial
-    dense: Dense
-    tape: Tape  # empty in the last layer, which goes backward at once
-    sent: ndarray  # (N, components, C) the features that its messages carry
-    sums_bar: ndarray  # (N, M, C) of the summed messages
-
-
 class Shared(NamedTuple):
     """The arrays that belong to no one layer."""
 
@@ -114,16 +110,30 @@ class Shared(NamedTuple):
     table: ndarray  # (N, 16) in float64: the result
 
 
-class Bonds(NamedTuple):
-    """One atom's edges, along the last axis so that their geometry is vectorised too."""
+class Stage(NamedTuple):
+    """A layer, with its arrays for one structure."""
 
-    units: ndarray  # (3, widest)
-    lengths: ndarray  # (widest,)
-    knots: ndarray  # (widest,) the first of the four that bear on a length
-    basis: ndarray  # (8, widest) their weights in a value, and in a slope
-    harmonics: ndarray  # (16, widest)
+    radial: Radial
+    dense: Dense
+    tape: Tape  # empty in the last layer, which goes backward at once
+    sent: ndarray  # (N, G, components, 16) the features that its messages carry
+    sums_bar: ndarray  # (N, G, M, 16) of the summed messages
+    shared: Shared
+    readout: Readout
+    elements: Elements
+
+
+class Bonds(NamedTuple):
+    """One atom's edges, in tiles of 16, so that their geometry is vectorised too."""
+
+    geometry: ndarray  # (tiles, 6, 16) with the rows below
+    basis: ndarray  # (tiles, 8, 16) four knots' weights in a value, and in a slope
+    harmonics: ndarray  # (tiles, 16, 16)
     harmonics_bar: ndarray
-    lengths_bar: ndarray
+
+
+# Rows 0 to 2 are the unit vector. KNOT is the first of the four that bear on the length.
+LENGTH, LENGTH_BAR, KNOT = 3, 4, 5
 
 
 class Scratch(NamedTuple):
@@ -133,5 +143,6 @@ class Scratch(NamedTuple):
     blocks_bar: ndarray  # (4, M, 5C)
     update: ndarray  # (4, H), and later its gradient
     gates_bar: ndarray  # (4, (1 + outgoing) C)
-    sent_bar: ndarray  # (4, components, C)
+    tensors: ndarray  # (4, M, C) before their gates, or their gradient
+    edge_sums: ndarray  # (4, G, 16, 16) of messages, or of the gradients of what was sent
     spare: ndarray  # (4, F + 16)

@@ -1,6 +1,5 @@
 """One atom's share of `model.layers.Messages`, and its gradient. Lanes run over channels.
 
-A spline's functions are, in order: `outward` from degree 0, then `along_bond` and `direct` from 1.
 Each loop over degrees has a fixed length and a test, so that the compiler unrolls it.
 """
 
@@ -8,33 +7,44 @@ import numpy as np
 
 from nnp_uq.backends.native.algebra import components
 from nnp_uq.backends.native.jit import inlined, kernel
-from nnp_uq.backends.native.lanes import LANES, Lanes, add, filled, load, spread, store, total
-from nnp_uq.backends.native.layout import Bonds, Links, Radial
+from nnp_uq.backends.native.lanes import LANES, Lanes, filled, total
+from nnp_uq.backends.native.layout import ALONG_BOND, DIRECT, KNOT, LENGTH_BAR, Bonds, Links, Radial
+from nnp_uq.backends.native.tiles import Column, Rows, bump, column, rows
 
 _DEGREES = 4
+Spline = tuple[Rows, Rows, Rows, Rows, Column]  # four knots' coefficients, and their weights
 
 
 @inlined
-def _value(knots: np.ndarray, function: int, lane: int, bonds: Bonds, edge: int) -> Lanes:
-    value = load(knots, (0, function, lane)) * spread(bonds.basis, (0, edge))
-    for knot in range(1, 4):
-        value += load(knots, (knot, function, lane)) * spread(bonds.basis, (knot, edge))
-    return value
+def _spline(radial: Radial, kinds: tuple[int, int], group: int, bonds: Bonds, edge: int) -> Spline:
+    tile, lane = edge // LANES, edge % LANES
+    table, at, knot = radial.splines, (*kinds, group), int(bonds.geometry[tile, KNOT, lane])
+    return (
+        rows(table, (*at, knot, 0, 0)),
+        rows(table, (*at, knot + 1, 0, 0)),
+        rows(table, (*at, knot + 2, 0, 0)),
+        rows(table, (*at, knot + 3, 0, 0)),
+        column(bonds.basis, (tile, 0, lane)),
+    )
 
 
 @inlined
-def _slope(knots: np.ndarray, function: int, lane: int, bonds: Bonds, edge: int) -> Lanes:
-    slope = load(knots, (0, function, lane)) * spread(bonds.basis, (4, edge))
-    for knot in range(1, 4):
-        slope += load(knots, (knot, function, lane)) * spread(bonds.basis, (4 + knot, edge))
-    return slope
+def _value(spline: Spline, row: int) -> Lanes:
+    a, b, c, d, basis = spline
+    return a[row] * basis[0] + b[row] * basis[1] + c[row] * basis[2] + d[row] * basis[3]
 
 
 @inlined
-def _projection(features: np.ndarray, degree: int, lane: int, bonds: Bonds, edge: int) -> Lanes:
+def _slope(spline: Spline, row: int) -> Lanes:
+    a, b, c, d, basis = spline
+    return a[row] * basis[4] + b[row] * basis[5] + c[row] * basis[6] + d[row] * basis[7]
+
+
+@inlined
+def _projection(features: Rows, harmonics: Column, degree: int) -> Lanes:
     projection = filled(0)
     for m in components(degree):
-        projection += load(features, (m, lane)) * spread(bonds.harmonics, (m, edge))
+        projection += features[m] * harmonics[m]
     return projection
 
 
@@ -42,35 +52,33 @@ def _projection(features: np.ndarray, degree: int, lane: int, bonds: Bonds, edge
 def receive(
     links: Links, atom: int, radial: Radial, bonds: Bonds, sent: np.ndarray, out: np.ndarray
 ) -> None:
-    """Sum the messages to an atom in the first C columns of `out`."""
-    first, splines = links.starts[atom], radial.splines[links.kinds[atom]]
-    along_bond, direct = radial.degree, radial.degree + radial.incoming
-    for lane in range(0, sent.shape[2], LANES):
-        for m in range(out.shape[0]):
-            store(
-                out, (m, lane), load(sent, (atom, m, lane)) if 0 < m < sent.shape[1] else filled(0)
-            )
+    """Sum the messages to an atom."""
+    first = links.starts[atom]
+    for group in range(sent.shape[1]):
+        sums, own = rows(out, (group, 0, 0)), rows(sent, (atom, group, 0, 0))
+        for m in range(_DEGREES**2):
+            sums[m] = own[m] if 0 < m < sent.shape[2] else filled(0)
         for edge in range(links.starts[atom + 1] - first):
             sender = links.neighbours[first + edge]
-            theirs, knot = sent[sender], int(bonds.knots[edge])
-            knots = splines[links.kinds[sender], knot:]
-            signal = load(theirs, (0, lane))
+            spline = _spline(radial, (links.kinds[atom], links.kinds[sender]), group, bonds, edge)
+            harmonics = column(bonds.harmonics, (edge // LANES, 0, edge % LANES))
+            theirs = rows(sent, (sender, group, 0, 0))
+            signal = theirs[0]
             for degree in range(1, _DEGREES):
                 if degree <= radial.incoming:
-                    weight = _value(knots, along_bond + degree, lane, bonds, edge)
-                    signal += weight * _projection(theirs, degree, lane, bonds, edge)
+                    projection = _projection(theirs, harmonics, degree)
+                    signal += projection * _value(spline, ALONG_BOND + 2 * degree)
             for degree in range(_DEGREES):
                 if degree > radial.degree:
                     continue
-                weighted = signal * _value(knots, degree, lane, bonds, edge)
+                weighted = signal * _value(spline, degree)
                 if 0 < degree <= radial.incoming:
-                    weight = _value(knots, direct + degree, lane, bonds, edge)
+                    weight = _value(spline, DIRECT + 2 * degree)
                     for m in components(degree):
-                        message = weighted * spread(bonds.harmonics, (m, edge))
-                        add(out, (m, lane), message + weight * load(theirs, (m, lane)))
+                        sums[m] = sums[m] + weighted * harmonics[m] + weight * theirs[m]
                 else:
                     for m in components(degree):
-                        add(out, (m, lane), weighted * spread(bonds.harmonics, (m, edge)))
+                        sums[m] += weighted * harmonics[m]
 
 
 @kernel
@@ -79,56 +87,53 @@ def send_backward(
     atom: int,
     radial: Radial,
     bonds: Bonds,
-    own: np.ndarray,
-    own_bar: np.ndarray,
+    sent: np.ndarray,
     sums_bar: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """The gradient of the messages that an atom sent. Working at the sender needs no scatter."""
-    first, kind = links.starts[atom], links.kinds[atom]
-    along_bond, direct = radial.degree, radial.degree + radial.incoming
-    for lane in range(0, own.shape[1], LANES):
-        for m in range(1, own.shape[0]):
-            store(own_bar, (m, lane), load(sums_bar, (atom, m, lane)))
+    first = links.starts[atom]
+    for group in range(sent.shape[1]):
+        own, own_bar = rows(sent, (atom, group, 0, 0)), rows(out, (group, 0, 0))
+        for m in range(sent.shape[2]):
+            own_bar[m] = rows(sums_bar, (atom, group, 0, 0))[m] if m else filled(0)
         for edge in range(links.starts[atom + 1] - first):
-            receiver = links.neighbours[first + edge]
-            bar, knot = sums_bar[receiver], int(bonds.knots[edge])
-            knots = radial.splines[links.kinds[receiver], kind, knot:]
+            receiver, at = links.neighbours[first + edge], (edge // LANES, 0, edge % LANES)
+            spline = _spline(radial, (links.kinds[receiver], links.kinds[atom]), group, bonds, edge)
+            harmonics, harmonics_bar = column(bonds.harmonics, at), column(bonds.harmonics_bar, at)
+            bar = rows(sums_bar, (receiver, group, 0, 0))
 
-            signal, signal_slope = load(own, (0, lane)), filled(0)
+            signal, signal_slope = own[0], filled(0)
             for degree in range(1, _DEGREES):
                 if degree <= radial.incoming:
-                    projection = _projection(own, degree, lane, bonds, edge)
-                    signal += projection * _value(knots, along_bond + degree, lane, bonds, edge)
-                    slope = _slope(knots, along_bond + degree, lane, bonds, edge)
-                    signal_slope += projection * slope
+                    projection = _projection(own, harmonics, degree)
+                    signal += projection * _value(spline, ALONG_BOND + 2 * degree)
+                    signal_slope += projection * _slope(spline, ALONG_BOND + 2 * degree)
 
             signal_bar = length_bar = filled(0)
             for degree in range(_DEGREES):
                 if degree > radial.degree:
                     continue
-                weight = _value(knots, degree, lane, bonds, edge)
-                projection = _projection(bar, degree, lane, bonds, edge)
+                weight, projection = _value(spline, degree), _projection(bar, harmonics, degree)
                 signal_bar += projection * weight
-                length_bar += projection * _slope(knots, degree, lane, bonds, edge)
+                length_bar += projection * _slope(spline, degree)
                 if degree > radial.incoming:
                     weighted = weight * signal
                     for m in components(degree):
-                        bonds.harmonics_bar[m, edge] += total(load(bar, (m, lane)) * weighted)
+                        bump(harmonics_bar, m, total(bar[m] * weighted))
             length_bar = length_bar * signal + signal_bar * signal_slope
-            add(own_bar, (0, lane), signal_bar)
+            own_bar[0] += signal_bar
 
             for degree in range(1, _DEGREES):
                 if degree > radial.incoming:
                     continue
-                weighted = signal * _value(knots, degree, lane, bonds, edge)
-                projection_bar = signal_bar * _value(knots, along_bond + degree, lane, bonds, edge)
-                weight, weight_bar = _value(knots, direct + degree, lane, bonds, edge), filled(0)
+                weighted = signal * _value(spline, degree)
+                projection_bar = signal_bar * _value(spline, ALONG_BOND + 2 * degree)
+                weight, weight_bar = _value(spline, DIRECT + 2 * degree), filled(0)
                 for m in components(degree):
-                    feature, sum_bar = load(own, (m, lane)), load(bar, (m, lane))
+                    feature, sum_bar = own[m], bar[m]
                     weight_bar += feature * sum_bar
-                    harmonic_bar = sum_bar * weighted + feature * projection_bar
-                    bonds.harmonics_bar[m, edge] += total(harmonic_bar)
-                    projected = projection_bar * spread(bonds.harmonics, (m, edge))
-                    add(own_bar, (m, lane), projected + weight * sum_bar)
-                length_bar += weight_bar * _slope(knots, direct + degree, lane, bonds, edge)
-            bonds.lengths_bar[edge] += total(length_bar)
+                    bump(harmonics_bar, m, total(sum_bar * weighted + feature * projection_bar))
+                    own_bar[m] = own_bar[m] + projection_bar * harmonics[m] + weight * sum_bar
+                length_bar += weight_bar * _slope(spline, DIRECT + 2 * degree)
+            bump(column(bonds.geometry, at), LENGTH_BAR, total(length_bar))

@@ -18,19 +18,20 @@ def _parts(blocks: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 @kernel
-def products(dense: Dense, tape: Tape, invariants: np.ndarray) -> None:
-    """From summed messages, in the density's place on the tape."""
+def products(dense: Dense, tape: Tape, scratch: Scratch) -> None:
+    """From the summed messages to the invariants."""
+    sums, invariants = scratch.edge_sums, scratch.invariants
     density, pairs, left, right, third = _parts(tape.blocks)
     _, size, width = density.shape
     for atom in range(QUAD):
         squares = filled(0)
-        for lane in range(0, width, LANES):
+        for group in range(width // LANES):
             for m in range(size):
-                squares += load(density, (atom, m, lane)) * load(density, (atom, m, lane))
+                squares += load(sums, (atom, group, m, 0)) * load(sums, (atom, group, m, 0))
         tape.norms[atom] = norm = 1 / math.sqrt(1 + total(squares) / dense.count)
         for lane in range(0, width, LANES):
             for m in range(size):
-                store(density, (atom, m, lane), norm * load(density, (atom, m, lane)))
+                store(density, (atom, m, lane), norm * load(sums, (atom, lane // LANES, m, 0)))
                 store(pairs, (atom, m, lane), 0)
 
     for degree in range(dense.degree + 1):
@@ -92,4 +93,4 @@ def products_backward(dense: Dense, tape: Tape, scratch: Scratch, sums_bar: np.n
         for lane in range(0, width, LANES):
             for m in range(size):
                 across = load(density_bar, (atom, m, lane)) - along * load(density, (atom, m, lane))
-                store(sums_bar, (atom, m, lane), tape.norms[atom] * across)
+                store(sums_bar, (atom, lane // LANES, m, 0), tape.norms[atom] * across)

@@ -1,6 +1,9 @@
 """The sweeps that make a step. Each takes a span of atoms, and writes to their rows alone."""
 
+from typing import Any
+
 import numpy as np
+from numba.typed import List
 
 from nnp_uq.backends.inference import ENERGY, FORCES, VIRIAL
 from nnp_uq.backends.native.evidence import find_law, find_leverages
@@ -10,11 +13,9 @@ from nnp_uq.backends.native.lanes import LANES, load, store
 from nnp_uq.backends.native.layout import (
     QUAD,
     Bonds,
-    Elements,
     Links,
-    Readout,
     Scratch,
-    Shared,
+    Span,
     Stage,
     Tape,
 )
@@ -32,28 +33,35 @@ from nnp_uq.backends.native.walls import core_energy
 _FORCES, _VIRIAL = FORCES.start, VIRIAL.start
 
 
-@entry
-def forward(
-    span: tuple[int, int],
-    links: Links,
-    shared: Shared,
-    stage: Stage,
-    next_sent: np.ndarray,
-    readout: Readout,
-    elements: Elements,
-) -> None:
-    """One layer. The last one, whose `next_sent` is empty, turns round as far as its messages."""
-    bonds, scratch, tape = _workspace(links, shared, stage)
-    _forward(span, links, shared, stage, next_sent, readout, elements, bonds, scratch, tape)
+Stages = Any  # a typed list, which Python hands over without unpacking its many arrays
 
 
 @entry
-def backward(
-    span: tuple[int, int], links: Links, shared: Shared, stage: Stage, earlier: Stage
-) -> None:
+def first_stage(stage: Stage) -> Stages:
+    stages = List()
+    stages.append(stage)
+    return stages
+
+
+@entry
+def add_stage(stages: Stages, stage: Stage) -> None:
+    stages.append(stage)
+
+
+@entry
+def forward(span: Span, links: Links, stages: Stages, index: int) -> None:
+    """One layer. The last one also turns round, and goes back as far as its messages."""
+    stage, later = stages[index], stages[min(index + 1, len(stages) - 1)]
+    bonds, scratch, tape = _workspace(links, stage)
+    _forward(span, links, stage, later.sent, bonds, scratch, tape)
+
+
+@entry
+def backward(span: Span, links: Links, stages: Stages, index: int) -> None:
     """A layer's messages, and then the earlier layer, if any, as far as its own."""
-    bonds, scratch, _ = _workspace(links, shared, earlier)
-    _backward(span, links, shared, stage, earlier, bonds, scratch)
+    stage, earlier = stages[index], stages[max(index - 1, 0)]
+    bonds, scratch, _ = _workspace(links, earlier)
+    _backward(span, links, stage, earlier, bonds, scratch)
 
 
 @entry
@@ -71,29 +79,34 @@ def sum_forces(links: Links, table: np.ndarray) -> None:
 
 
 @entry
-def find_laws(span: tuple[int, int], links: Links, shared: Shared, elements: Elements) -> None:
-    _find_laws(span, links, shared, elements)
+def laws(span: Span, links: Links, stages: Stages) -> None:
+    _laws(span, links, stages[0])
 
 
 @kernel
-def _find_laws(span: tuple[int, int], links: Links, shared: Shared, elements: Elements) -> None:
+def _laws(span: Span, links: Links, stage: Stage) -> None:
     for atom in range(*span):
-        find_law(links, atom, elements, shared.leverages, shared.table)
+        find_law(links, atom, stage.elements, stage.shared.leverages, stage.shared.table)
 
 
 @allocating
-def _workspace(links: Links, shared: Shared, stage: Stage) -> tuple[Bonds, Scratch, Tape]:
-    _, size, width = stage.sums_bar.shape
-    hidden, gates = shared.state.shape[1], stage.dense.send.shape[1]
-    edges = np.zeros((46, links.widest), np.float32)
-    bonds = Bonds(edges[:3], edges[3], edges[4], edges[5:13], edges[13:29], edges[29:45], edges[45])
+def _workspace(links: Links, stage: Stage) -> tuple[Bonds, Scratch, Tape]:
+    _, groups, size, _ = stage.sums_bar.shape
+    width, hidden, gates = groups * LANES, stage.shared.state.shape[1], stage.dense.send.shape[1]
+    bonds = Bonds(
+        np.empty((links.tiles, 6, LANES), np.float32),
+        np.empty((links.tiles, 8, LANES), np.float32),
+        np.empty((links.tiles, 16, LANES), np.float32),
+        np.empty((links.tiles, 16, LANES), np.float32),
+    )
     scratch = Scratch(
         np.empty((QUAD, len(stage.dense.mix)), np.float32),
         np.empty((QUAD, size, 5 * width), np.float32),
         np.empty((QUAD, hidden), np.float32),
         np.empty((QUAD, gates), np.float32),
         np.empty((QUAD, size, width), np.float32),
-        np.empty((QUAD, shared.features.shape[1] + LANES), np.float32),
+        np.empty((QUAD, groups, 16, LANES), np.float32),
+        np.empty((QUAD, stage.shared.features.shape[1] + LANES), np.float32),
     )
     tape = Tape(
         np.empty((QUAD, size, 5 * width), np.float32),
@@ -106,19 +119,16 @@ def _workspace(links: Links, shared: Shared, stage: Stage) -> tuple[Bonds, Scrat
 
 @kernel
 def _forward(
-    span: tuple[int, int],
+    span: Span,
     links: Links,
-    shared: Shared,
     stage: Stage,
     next_sent: np.ndarray,
-    readout: Readout,
-    elements: Elements,
     bonds: Bonds,
     scratch: Scratch,
     passing_tape: Tape,
 ) -> None:
-    radial, dense = stage.radial, stage.dense
-    is_first, is_last = len(dense.recall) == 0, len(next_sent) == 0
+    radial, dense, shared, readout = stage.radial, stage.dense, stage.shared, stage.readout
+    is_first, is_last = len(dense.recall) == 0, len(dense.send) == 0
     nearest = shared.features.shape[1] - shared.state.shape[1]
     for start in range(span[0], span[1], QUAD):
         quad = slice(start, start + QUAD)
@@ -126,10 +136,10 @@ def _forward(
         state, features = shared.state[quad], shared.features[quad]
         for atom in range(start, start + QUAD):
             measure(links, atom, 1.0, radial, bonds)
-            receive(links, atom, radial, bonds, stage.sent, tape.blocks[atom - start])
+            receive(links, atom, radial, bonds, stage.sent, scratch.edge_sums[atom - start])
             if is_first:
-                shared.table[atom, ENERGY] = core_energy(links, atom, elements, bonds)
-        products(dense, tape, scratch.invariants)
+                shared.table[atom, ENERGY] = core_energy(links, atom, stage.elements, bonds)
+        products(dense, tape, scratch)
         update_state(dense, tape, scratch, state)
         if is_first:
             _copy(features[:, :nearest], scratch.invariants)
@@ -146,28 +156,20 @@ def _forward(
 
 @kernel
 def _backward(
-    span: tuple[int, int],
-    links: Links,
-    shared: Shared,
-    stage: Stage,
-    earlier: Stage,
-    bonds: Bonds,
-    scratch: Scratch,
+    span: Span, links: Links, stage: Stage, earlier: Stage, bonds: Bonds, scratch: Scratch
 ) -> None:
-    radial, dense, sent_bar = stage.radial, earlier.dense, scratch.sent_bar
+    radial, dense, shared = stage.radial, earlier.dense, stage.shared
     for start in range(span[0], span[1], QUAD):
         quad = slice(start, start + QUAD)
-        _copy(sent_bar[:, 0], shared.scalars_bar[quad])
         for atom in range(start, start + QUAD):
             measure(links, atom, -1.0, radial, bonds)
-            own, own_bar = stage.sent[atom], sent_bar[atom - start]
-            send_backward(links, atom, radial, bonds, own, own_bar, stage.sums_bar)
+            sent_bar = scratch.edge_sums[atom - start]
+            send_backward(links, atom, radial, bonds, stage.sent, stage.sums_bar, sent_bar)
             measure_backward(links, atom, radial, bonds)
         if len(stage.dense.recall) == 0:
             continue
-        _copy(shared.scalars_bar[quad], sent_bar[:, 0])
         tape = _rows(earlier.tape, quad)
-        prepare_backward(dense, tape, scratch, stage.sent[quad], sent_bar)
+        prepare_backward(dense, tape, scratch, stage.sent[quad], shared.scalars_bar[quad])
         update_state_backward(dense, tape, scratch, shared.state[quad])
         products_backward(dense, tape, scratch, earlier.sums_bar[quad])
 

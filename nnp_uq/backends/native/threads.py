@@ -11,9 +11,7 @@ import numpy as np
 import torch
 
 from nnp_uq import allocation
-from nnp_uq.backends.native.layout import QUAD, Links
-
-Span = tuple[int, int]
+from nnp_uq.backends.native.layout import QUAD, Links, Span
 
 # With less work than this, a thread costs more to wake than it saves.
 _SLOTS_PER_THREAD = 2500

@@ -4,8 +4,9 @@ import numpy as np
 
 from nnp_uq.backends.native.algebra import components, multiply, sigmoid, silu
 from nnp_uq.backends.native.jit import kernel
-from nnp_uq.backends.native.lanes import LANES, filled, load, store, total
+from nnp_uq.backends.native.lanes import LANES, add, filled, load, store, total
 from nnp_uq.backends.native.layout import QUAD, Dense, Readout, Scratch, Tape
+from nnp_uq.backends.native.tiles import rows
 
 
 @kernel
@@ -38,41 +39,45 @@ def update_state_backward(
 @kernel
 def prepare(dense: Dense, tape: Tape, scratch: Scratch, old: np.ndarray, new: np.ndarray) -> None:
     """The features to send in the next layer, after those sent in this one."""
-    width, gates = new.shape[2], tape.gates
+    tensors, gates, width = scratch.tensors, tape.gates, new.shape[1] * LANES
     multiply(gates, scratch.update, dense.send, False)
     for degree in range(1, dense.outgoing + 1):
         for m in components(degree):
-            multiply(new[:, m], tape.blocks[:, m], dense.outputs[degree - 1], False)
+            multiply(tensors[:, m], tape.blocks[:, m], dense.outputs[degree - 1], False)
     for atom in range(QUAD):
-        for lane in range(0, width, LANES):
-            store(new, (atom, 0, lane), load(old, (atom, 0, lane)) + load(gates, (atom, lane)))
+        for group, lane in enumerate(range(0, width, LANES)):
+            features = rows(new, (atom, group, 0, 0))
+            features[0] = load(old, (atom, group, 0, 0)) + load(gates, (atom, lane))
             for degree in range(1, dense.outgoing + 1):
                 gate = sigmoid(load(gates, (atom, degree * width + lane)))
                 store(gates, (atom, degree * width + lane), gate)
                 for m in components(degree):
-                    store(new, (atom, m, lane), 2 * gate * load(new, (atom, m, lane)))
+                    features[m] = 2 * gate * load(tensors, (atom, m, lane))
 
 
 @kernel
 def prepare_backward(
-    dense: Dense, tape: Tape, scratch: Scratch, new: np.ndarray, new_bar: np.ndarray
+    dense: Dense, tape: Tape, scratch: Scratch, new: np.ndarray, scalars_bar: np.ndarray
 ) -> None:
-    """The tensors' part of `new_bar` is used up."""
-    width, gates_bar = new.shape[2], scratch.gates_bar
+    """From the messages' gradient. The scalars also pass on to later layers, in `scalars_bar`."""
+    tensors_bar, gates_bar, width = scratch.tensors, scratch.gates_bar, new.shape[1] * LANES
     for atom in range(QUAD):
-        for lane in range(0, width, LANES):
-            store(gates_bar, (atom, lane), load(new_bar, (atom, 0, lane)))
+        for group, lane in enumerate(range(0, width, LANES)):
+            at = (atom, group, 0, 0)
+            features, features_bar = rows(new, at), rows(scratch.edge_sums, at)
+            add(scalars_bar, (atom, lane), features_bar[0])
+            store(gates_bar, (atom, lane), load(scalars_bar, (atom, lane)))
             for degree in range(1, dense.outgoing + 1):
                 gate, overlap = load(tape.gates, (atom, degree * width + lane)), filled(0)
                 for m in components(degree):
-                    bar = load(new_bar, (atom, m, lane))
-                    overlap += bar * load(new, (atom, m, lane))
-                    store(new_bar, (atom, m, lane), 2 * gate * bar)
+                    overlap += features_bar[m] * features[m]
+                    store(tensors_bar, (atom, m, lane), 2 * gate * features_bar[m])
                 store(gates_bar, (atom, degree * width + lane), overlap * (1 - gate))
     multiply(scratch.update, gates_bar, dense.send_t, False)
     for degree in range(1, dense.outgoing + 1):
         for m in components(degree):
-            multiply(scratch.blocks_bar[:, m], new_bar[:, m], dense.outputs_t[degree - 1], False)
+            sources_bar = scratch.blocks_bar[:, m]
+            multiply(sources_bar, tensors_bar[:, m], dense.outputs_t[degree - 1], False)
 
 
 @kernel

@@ -5,9 +5,12 @@ import math
 from ase import units
 
 from nnp_uq.backends.native.jit import inlined, kernel
+from nnp_uq.backends.native.lanes import LANES
 from nnp_uq.backends.native.layout import (
     BINDING,
     CHARGE,
+    LENGTH,
+    LENGTH_BAR,
     RADIUS,
     SCREENING_RATE,
     Bonds,
@@ -38,18 +41,25 @@ def core_energy(links: Links, atom: int, elements: Elements, bonds: Bonds) -> fl
     """It also starts the atom's `vectors_bar`."""
     first, count = links.starts[atom], links.starts[atom + 1] - links.starts[atom]
     own, cutoff = elements.constants[links.kinds[atom]], elements.cutoff
-    order_slopes, orders = bonds.lengths_bar, 0.0
+    geometry, orders = bonds.geometry, 0.0
     for edge in range(count):
-        length = bonds.lengths[edge]
+        tile, lane = edge // LANES, edge % LANES
+        length = geometry[tile, LENGTH, lane]
         bond = own[RADIUS] + elements.constants[links.kinds[links.neighbours[first + edge]], RADIUS]
         room = max(1 - (length / cutoff) ** 2, 0.0)
         decay = math.exp((bond - length) / BOND_ORDER_LENGTH) * room**2
         orders += decay * room
-        order_slopes[edge] = -decay * (room / BOND_ORDER_LENGTH + 6 * length / cutoff**2)
-    energy = unbound = own[BINDING] * math.exp(-10 * min(orders, 5.0))
+        order_slope = -decay * (room / BOND_ORDER_LENGTH + 6 * length / cutoff**2)
+        geometry[tile, LENGTH_BAR, lane] = order_slope
+    # Past 5 it is below 1e-21, and would soon be a slow subnormal number.
+    energy = unbound = own[BINDING] * math.exp(-10 * orders) if orders < 5 else 0.0
 
     for edge in range(count):
-        length, slope = bonds.lengths[edge], -10 * unbound * order_slopes[edge]
+        tile, lane = edge // LANES, edge % LANES
+        length, slope = (
+            geometry[tile, LENGTH, lane],
+            -10 * unbound * geometry[tile, LENGTH_BAR, lane],
+        )
         other = elements.constants[links.kinds[links.neighbours[first + edge]]]
         reach = min(WALL_RANGE * (own[RADIUS] + other[RADIUS]), cutoff)
         if length < reach:
@@ -58,5 +68,5 @@ def core_energy(links: Links, atom: int, elements: Elements, bonds: Bonds) -> fl
             energy += half * wall
             slope += half * wall_slope
         for axis in range(3):
-            links.vectors_bar[first + edge, axis] = slope * bonds.units[axis, edge]
+            links.vectors_bar[first + edge, axis] = slope * geometry[tile, axis, lane]
     return energy

@@ -9,7 +9,15 @@ from scipy.ndimage import spline_filter1d
 from torch import Tensor
 
 from nnp_uq.backends.native.lanes import LANES
-from nnp_uq.backends.native.layout import Dense, Elements, Radial, Readout, Sparse
+from nnp_uq.backends.native.layout import (
+    ALONG_BOND,
+    DIRECT,
+    Dense,
+    Elements,
+    Radial,
+    Readout,
+    Sparse,
+)
 from nnp_uq.data.graph import Graph
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.estimators import CountedEvidence
@@ -24,7 +32,7 @@ _MARGIN = 12
 
 
 class Weights(NamedTuple):
-    embedding: np.ndarray  # (kinds, C)
+    embedding: np.ndarray  # (kinds, G, 16)
     layers: list[tuple[Radial, Dense]]
     readout: Readout
     elements: Elements
@@ -41,7 +49,7 @@ def whole(count: int, step: int = LANES) -> int:
 
 
 def spline_bytes(shape: Architecture, kinds: int) -> int:
-    functions = sum(degree + 1 + 2 * shape.message_degree for degree in shape.degrees)
+    functions = len(shape.degrees) * (4 + 2 * shape.message_degree)
     return 4 * kinds**2 * _intervals(shape) * functions * whole(shape.channels)
 
 
@@ -76,7 +84,7 @@ def lay_out(exact: Potential, numbers: list[int]) -> Weights:
         for layer in network.layers
         if isinstance(layer, Layer)
     ]
-    embedding = _padded(network.embedding[numbers], channels)
+    embedding = _padded(network.embedding[numbers], channels).reshape(len(numbers), -1, LANES)
     return Weights(embedding, layers, readout, elements, features[0])
 
 
@@ -144,14 +152,19 @@ def _radial_splines(network: Network, numbers: list[int]) -> Tensor:
 
 def _radial(layer: Layer, shape: Architecture, splines: Tensor) -> Radial:
     messages = layer.messages
-    maps = [m for m in (messages.outward, messages.along_bond, messages.direct) if m is not None]
-    degree, functions = len(maps[0]) - 1, sum(map(len, maps))
-    table = zeros(*splines.shape[:3], functions, whole(shape.channels))
-    for receiver, own in enumerate(splines):
-        mapped = torch.einsum("skh,fhc->skfc", own, torch.cat(maps))
-        table[receiver, ..., : shape.channels] = mapped.numpy()
-    spacing = shape.cutoff / _intervals(shape)
-    return Radial(degree, (functions - degree - 1) // 2, spacing, table, _ladder(degree))
+    degree, incoming = len(messages.outward) - 1, 0
+    maps = dict(enumerate(messages.outward))
+    if messages.along_bond is not None and messages.direct is not None:
+        incoming = len(messages.direct)
+        for first, stack in ((ALONG_BOND, messages.along_bond), (DIRECT, messages.direct)):
+            maps |= {first + 2 * each: matrix for each, matrix in enumerate(stack, start=1)}
+    kinds, _, knots, _ = splines.shape
+    channels = _places(shape.channels)
+    table = zeros(kinds, kinds, channels[1] // LANES, knots, max(maps) + 1, LANES)
+    for row, matrix in maps.items():
+        values = _padded(splines @ matrix, channels).reshape(kinds, kinds, knots, -1, LANES)
+        table[..., row, :] = values.swapaxes(2, 3)
+    return Radial(degree, incoming, shape.cutoff / _intervals(shape), table, _ladder(degree))
 
 
 def _sparse(tensor: Tensor) -> Sparse:
