@@ -1,4 +1,4 @@
-"""Force errors on acetylacetone, trained at 300 K, beside MACE's at an equal budget."""
+"""Force errors on acetylacetone, trained at 300 K, beside the peers' at an equal budget."""
 
 import json
 import subprocess
@@ -7,33 +7,42 @@ import nnp_uq
 from benchmarks import common
 from benchmarks.models import CACHE, trained
 
-MACE_MINUTES = 10
+PEER_MINUTES = 10
 
 
 def test_files(data):
     return [data / f"acetylacetone/test_MD_{kelvin}K.xyz" for kelvin in (300, 600)]
 
 
-def mace_result(data):
-    path = CACHE / "mace-acetylacetone.json"
+def peer_result(data, name):
+    path = CACHE / f"{name}-acetylacetone.json"
     if not path.exists():
         files = [data / "acetylacetone/train_300K.xyz", *test_files(data)]
-        printed = subprocess.check_output(common.mace_command("train", MACE_MINUTES, *files))
+        printed = subprocess.check_output(common.peer_command(name, "train", PEER_MINUTES, *files))
         path.write_bytes(printed.splitlines()[-1])
-    return json.loads(path.read_bytes())
+    return {"minutes": PEER_MINUTES, **json.loads(path.read_bytes())}
+
+
+def own_result(data, name):
+    path = trained(data, f"acetylacetone-{name}")
+    record = nnp_uq.inspect(path)["history"]["training"]
+    scores = [nnp_uq.evaluate(path, file).summary()["overall"] for file in test_files(data)]
+    errors = [each["force_rmse"] for each in scores]
+    return {"minutes": record["seconds"] / 60, "steps": record["steps"], "force_rmse": errors}
 
 
 def main(data):
-    rows = []
-    for name, preset in (("seed0", "default"), ("default", "default"), ("accurate", "accurate")):
-        path = trained(data, f"acetylacetone-{name}")
-        record = nnp_uq.inspect(path)["history"]["training"]
-        scores = [nnp_uq.evaluate(path, file).summary()["overall"] for file in test_files(data)]
-        errors = (f"{1e3 * each['force_rmse']:.1f}" for each in scores)
-        rows.append([preset, f"{record['seconds'] / 60:.1f}", record["steps"], *errors])
-    mace = mace_result(data)
-    errors = (f"{1e3 * each:.1f}" for each in mace["force_rmse"])
-    rows.append(["MACE, 32x0e+32x1o", f"{MACE_MINUTES:.1f}", mace["steps"], *errors])
+    results = [
+        ("default", own_result(data, "seed0")),
+        ("default", own_result(data, "default")),
+        ("accurate", own_result(data, "accurate")),
+        ("MACE", peer_result(data, "mace")),
+        ("NequIP", peer_result(data, "nequip")),
+    ]
+    rows = [
+        [name, f"{r['minutes']:.1f}", r["steps"], *(f"{1e3 * e:.1f}" for e in r["force_rmse"])]
+        for name, r in results
+    ]
     common.print_table(["", "minutes", "steps", "300 K, meV/Å", "600 K, meV/Å"], rows)
 
 

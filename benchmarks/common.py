@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 PEERS = Path(__file__).parents[1] / ".peers"
+_PACKAGES = {"mace": "mace-torch==0.3.17", "nequip": "nequip==0.19.1"}
 
 
 def data_folder(description):
@@ -17,14 +18,16 @@ def data_folder(description):
     return parser.parse_args().data
 
 
-def mace_command(*arguments):
-    """MACE pins an old e3nn and changes process-wide settings, so it gets its own environment."""
-    python = PEERS / "mace/bin/python"
-    if not (PEERS / "mace/bin/mace_run_train").exists():
-        subprocess.run([sys.executable, "-m", "venv", PEERS / "mace"], check=True)
-        install = [python, "-m", "pip", "install", "-q", "torch==2.13.0", "mace-torch==0.3.17"]
+def peer_command(name, *arguments):
+    """Peers pin their own e3nn and change process-wide settings, so each gets an environment."""
+    python, marker = PEERS / name / "bin/python", PEERS / name / "installed"
+    if not marker.exists():
+        subprocess.run([sys.executable, "-m", "venv", PEERS / name], check=True)
+        install = [python, "-m", "pip", "install", "-q", "torch==2.13.0", _PACKAGES[name]]
         subprocess.run(install, check=True)
-    return [python, "-W", "ignore", Path(__file__).with_name("mace_peer.py"), *map(str, arguments)]
+        marker.touch()
+    script = Path(__file__).with_name(f"{name}_peer.py")
+    return [python, "-W", "ignore", script, *map(str, arguments)]
 
 
 def seconds_per_call(function, calls):

@@ -1,110 +1,97 @@
-"""The compiled calculator against MACE on one thread, and what its uncertainty costs."""
+"""A force call through ASE on one thread, beside NequIP and MACE; and accuracy against that cost.
+
+It also draws benchmarks/cache/accuracy-cost.png. Run it alone.
+"""
 
 import subprocess
-import tempfile
+from contextlib import ExitStack
 from functools import partial
 
 import ase.io
 import numpy as np
 import torch
-from ase.build import bulk
-from torch.utils._python_dispatch import TorchDispatchMode
+from matplotlib.figure import Figure
 
-from benchmarks import common
-from benchmarks.bare import without_uncertainty
-from benchmarks.models import trained
-from nnp_uq.backends.evaluator import Evaluator
-from nnp_uq.backends.prediction import to_prediction
-from nnp_uq.backends.programs import Program, Runner
+from benchmarks import accuracy, common, systems
+from benchmarks.models import CACHE, trained
 from nnp_uq.calculators import NNPCalculator
-from nnp_uq.data.graph import find_pairs
-from nnp_uq.model.file import load_model
 
-CPU = torch.device("cpu")
 ROUNDS = 9
+NEQUIP = CACHE / "untrained.nequip.pt2"
 
 
-class OperationCount(TorchDispatchMode):
-    """Two per multiply-add of a matrix product; one per element of a map or a sum."""
-
-    total = 0
-
-    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-        result = operation(*arguments, **keywords or {})
-        name = operation.overloadpacket.__name__
-        if name in ("mm", "bmm"):
-            self.total += 2 * result.numel() * arguments[0].shape[-1]
-        elif name in ("sum", "mean"):
-            self.total += arguments[0].numel()
-        elif torch.Tag.pointwise in operation.tags and name != "clone":
-            self.total += result.numel()
-        return result
+def own_timer(path, backend, atoms, calls):
+    call = common.force_call(NNPCalculator(path, backend=backend, device="cpu"), atoms)
+    return partial(common.seconds_per_call, call, calls)
 
 
-def against_mace(path, atoms):
-    ours = common.force_call(NNPCalculator(path, backend="compiled", device="cpu"), atoms)
-    calls = max(1, 100 // len(atoms))
-    with tempfile.NamedTemporaryFile(suffix=".xyz") as file:
-        ase.io.write(file.name, atoms)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen(common.mace_command("time", file.name), text=True, **pipes) as mace:
+def peer_timer(stack, calls, name, *arguments):
+    command, pipe = common.peer_command(name, "time", *arguments), subprocess.PIPE
+    process = stack.enter_context(
+        subprocess.Popen(command, text=True, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+    )
 
-            def theirs():
-                print(calls, file=mace.stdin, flush=True)
-                return float(mace.stdout.readline())
+    def timer():
+        print(calls, file=process.stdin, flush=True)
+        return float(process.stdout.readline())
 
-            timers = [partial(common.seconds_per_call, ours, 25 * calls), theirs]
-            return common.in_turns(timers, ROUNDS)
+    return timer
 
 
-def uncertainty_cost(path, atoms):
-    """The graph's extra time, and all of the work after the graph, over the rest of a call."""
-    evaluator = Evaluator(load_model(path), "compiled", "cpu")
-    model, states = evaluator.model, evaluator._states
-    graph = evaluator.graph([find_pairs(atoms, model.shape.cutoff)])
-    program = Program.of(without_uncertainty, model.shape, "float32", CPU)
-    bare = Runner(program, "compiled", CPU)
-    table = evaluator.respond(graph)[0][0].double().numpy()
-    parts = [
-        common.force_call(NNPCalculator(path, backend="compiled", device="cpu"), atoms),
-        lambda: evaluator.runner.compiled([*states[0], *graph]),
-        lambda: bare.compiled([*states[0], *graph]),
-        lambda: to_prediction(table, atoms, model, 1.0),
-    ]
-    timers = [partial(common.seconds_per_call, part, max(2, 300 // len(atoms))) for part in parts]
-    call, full, cut, after = common.in_turns(timers, 5 * ROUNDS).T
-    extra = full - cut + after
-    return np.median(extra / (call - extra))
+def times_of(data, system, atoms):
+    """Seconds per call of each calculator, in each round."""
+    ase.io.write(file := CACHE / f"{system}-timed.xyz", atoms)
+    if not NEQUIP.exists():
+        subprocess.run(common.peer_command("nequip", "compile", file, NEQUIP), check=True)
+    path, calls = trained(data, f"{system}-seed0"), max(1, 100 // len(atoms))
+    with ExitStack() as stack:
+        timers = {
+            "native": own_timer(path, "native", atoms, 50 * calls),
+            "compiled": own_timer(path, "compiled", atoms, 15 * calls),
+            "eager": own_timer(path, "eager", atoms, 3 * calls),
+            "NequIP, compiled": peer_timer(
+                stack, 5 * calls if calls > 1 else 1, "nequip", file, NEQUIP
+            ),
+            "NequIP, eager": peer_timer(stack, calls, "nequip", file),
+            "MACE": peer_timer(stack, calls, "mace", file),
+        }
+        if system == "acetylacetone":
+            accurate = trained(data, f"{system}-accurate")
+            timers["native, accurate preset"] = own_timer(accurate, "native", atoms, 25 * calls)
+        return dict(zip(timers, common.in_turns(timers.values(), ROUNDS).T, strict=True))
 
 
-def operations_per_atom(path, atoms):
-    evaluator = Evaluator(load_model(path), "eager", "cpu")
-    with OperationCount() as count:
-        evaluator.predict(atoms)
-    return count.total / len(atoms)
+def draw(data, times):
+    points = {
+        "nnp-uq": ("native", accuracy.own_result(data, "default")),
+        "nnp-uq, accurate": ("native, accurate preset", accuracy.own_result(data, "accurate")),
+        "NequIP, compiled": ("NequIP, compiled", accuracy.peer_result(data, "nequip")),
+        "MACE": ("MACE", accuracy.peer_result(data, "mace")),
+    }
+    figure = Figure(figsize=(6, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for name, (timed, result) in points.items():
+        label = f"{name} ({result['minutes']:.0f} min)"
+        axes.plot(1e3 * np.median(times[timed]), 1e3 * result["force_rmse"][0], "o", label=label)
+    axes.set(xscale="log", xlabel="time per force call, one thread (ms)", ylim=0)
+    axes.set(ylabel="force RMSE at 300 K (meV/Å)", title="Acetylacetone, after a short training")
+    axes.margins(0.1)
+    axes.legend(frameon=False, loc="upper left")
+    figure.savefig(CACHE / "accuracy-cost.png", dpi=110)
 
 
 def main(data):
     torch.set_num_threads(1)
-    silicon = bulk("Si", cubic=True) * 3
-    silicon.rattle(0.1, seed=0)
-    molecule = ase.io.read(data / "acetylacetone/train_300K.xyz", 0).copy()
-    rows = []
-    for system, atoms in (("acetylacetone", molecule), ("silicon", silicon)):
-        path = trained(data, f"{system}-seed0")
-        times = against_mace(path, atoms)
-        ratios = times[:, 1] / times[:, 0]
-        rows.append(
-            [
-                f"{system}, {len(atoms)} atoms",
-                *(f"{1e3 * each:.2f}" for each in np.median(times, 0)),
-                f"{np.median(ratios):.0f} ({ratios.min():.0f} to {ratios.max():.0f})",
-                f"{uncertainty_cost(path, atoms):.1%}",
-                f"{operations_per_atom(path, atoms) / 1e3:.0f}",
-            ]
-        )
-    headings = ["nnp-uq, ms", "MACE, ms", "times as fast", "uncertainty adds", "kFLOP per atom"]
-    common.print_table(["", *headings], rows)
+    for system, atoms in systems.timed(data).items():
+        times, rows = times_of(data, system, atoms), []
+        for name, seconds in times.items():
+            ratios = [seconds / times[ours] for ours in ("native", "compiled")]
+            spans = (f"{np.median(r):.1f} ({r.min():.1f} to {r.max():.1f})" for r in ratios)
+            rows.append([name, f"{1e3 * np.median(seconds):.2f}", *spans])
+        headings = [f"{system}, {len(atoms)} atoms", "ms", "over native", "over compiled"]
+        common.print_table(headings, rows)
+        if system == "acetylacetone":
+            draw(data, times)
 
 
 if __name__ == "__main__":

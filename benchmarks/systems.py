@@ -1,4 +1,4 @@
-"""The runs on which a tolerance is measured. All start from nothing, with default learning."""
+"""The structures that are timed, and the runs from nothing on which a tolerance is measured."""
 
 from pathlib import Path
 
@@ -14,6 +14,16 @@ def adsorbate():
     slab.set_constraint(FixAtoms(mask=slab.get_tags() > 2))
     add_adsorbate(slab, molecule("CO")[::-1], 1.8, "ontop")
     return slab
+
+
+def silicon(cells):
+    atoms = bulk("Si", cubic=True) * cells
+    atoms.rattle(0.1, seed=0)
+    return atoms
+
+
+def timed(data):
+    return {"acetylacetone": structure("acetylacetone", data), "silicon": silicon(3)}
 
 
 def structure(name, data):

@@ -40,6 +40,7 @@ def unseen_file(tmp_path_factory):
 def model_file(tmp_path_factory, data_file):
     """The default architecture, briefly trained on copper-gold crystals and clusters."""
     path = tmp_path_factory.mktemp("model") / "alloy.nnp"
+    nnp_uq.precompile()
     nnp_uq.train(data_file, path, steps=500, batch_atoms=24, backend="compiled")
     return path
 
@@ -71,7 +72,7 @@ def md(emt_model_file, tmp_path):
     def run(name="run", **settings):
         defaults = {"structure": tmp_path / "start.xyz", "model": emt_model_file}
         defaults |= {"steps": 40, "temperature": 300, "timestep": 4, "interval": 5}
-        defaults["backend"] = "compiled"
+        defaults["backend"] = "native"
         return nnp_uq.run_md(tmp_path / name, **defaults | settings)
 
     return run

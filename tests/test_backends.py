@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnp_uq
-from nnp_uq.backends import programs
+from nnp_uq.backends import builds, evaluator
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.graph import build_graph, find_pairs
 from nnp_uq.errors import CompileError, InputError
@@ -65,6 +65,7 @@ def test_auto_starts_no_compile_for_a_short_job(model_file, empty_cache):
 def test_auto_moves_to_a_program_that_arrives_later(model_file, tmp_path, monkeypatch):
     ready = nnp_uq.precompile()[0]
     monkeypatch.setenv("NNP_UQ_CACHE", str(tmp_path))
+    monkeypatch.setattr(evaluator, "why_unfit", lambda *_: "is left out")
     calculator = NNPCalculator(model_file)
     assert calculator.backend == "eager"
     (tmp_path / ready.name).symlink_to(ready)
@@ -76,17 +77,17 @@ def test_without_a_compiler_auto_works_and_compiled_says_why(
     model_file, empty_cache, monkeypatch, caplog
 ):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr(programs, "PATIENCE", 0)
+    monkeypatch.setattr(builds, "PATIENCE", 0)
     with caplog.at_level(logging.WARNING):
-        assert NNPCalculator(model_file).get_forces(cluster()).any()
+        assert NNPCalculator(model_file, dtype="float64").get_forces(cluster()).any()
     assert "C++ compiler" in caplog.text
     with pytest.raises(CompileError, match=r"C\+\+ compiler"):
         NNPCalculator(model_file, backend="compiled")
 
 
 def test_auto_outlives_a_compile_that_fails(model_file, empty_cache, monkeypatch, caplog):
-    monkeypatch.setattr(programs, "PATIENCE", 0)
-    monkeypatch.setattr(programs, "_POLL_INTERVAL", 0)
+    monkeypatch.setattr(builds, "PATIENCE", 0)
+    monkeypatch.setattr(builds, "_POLL_INTERVAL", 0)
     monkeypatch.setattr("sys.executable", "false")
     calculator = NNPCalculator(model_file)
     for seed in range(100):
@@ -121,8 +122,9 @@ def test_results_hold_the_documented_relations(model_file):
         (Atoms(), "no atoms"),
     ],
 )
-def test_a_meaningless_structure_is_refused(model_file, atoms, message):
-    calculator = NNPCalculator(model_file)
+@pytest.mark.parametrize("backend", ["eager", "native"])
+def test_a_meaningless_structure_is_refused(model_file, backend, atoms, message):
+    calculator = NNPCalculator(model_file, backend=backend)
     calculator.get_forces(cluster())
     for _ in range(2):  # The second request must not be served the cluster's forces.
         with pytest.raises(InputError, match=message):

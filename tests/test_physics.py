@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from ase import Atoms, units
 from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
 from ase.md.verlet import VelocityVerlet
@@ -23,9 +24,9 @@ seeds = st.integers(0, 10_000)
 
 
 class Backend:
-    def __init__(self, model_file, name, dtype):
-        self.options = (name, "cpu", dtype)
-        self.calculator = NNPCalculator(model_file, backend=name, dtype=dtype, device="cpu")
+    def __init__(self, model_file, name, dtype, device="cpu"):
+        self.options = (name, device, dtype)
+        self.calculator = NNPCalculator(model_file, backend=name, dtype=dtype, device=device)
         exact = dtype == "float64"
         self.tolerance = 1e-9 if exact else 1e-4
         self.relative = 1e-6 if exact else 2e-2
@@ -49,7 +50,13 @@ class Backend:
 
 @pytest.fixture(
     scope="module",
-    params=[("eager", "float64"), ("eager", "float32"), ("compiled", "float32")],
+    params=[
+        ("eager", "float64"),
+        ("eager", "float32"),
+        ("compiled", "float32"),
+        ("native", "float32"),
+    ]
+    + [("compiled", "float32", "cuda")] * torch.cuda.is_available(),
     ids="-".join,
 )
 def backend(request, model_file):

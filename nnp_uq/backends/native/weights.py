@@ -123,7 +123,7 @@ def _dense(layer: Layer, shape: Architecture) -> Dense:
         degree,
         outgoing,
         (degree + 1) ** 2 * shape.channels,
-        _gaunt(degree),
+        gaunt_terms(degree),
         *matrices(body.factors, blocks(1), blocks(3)),
         *matrices(body.outputs, blocks(2), blocks(1), 0, 0, 0),
         *matrices(layer.mix, blocks(2 * degree + 3), hidden),
@@ -175,7 +175,7 @@ def _sparse(tensor: Tensor) -> Sparse:
 
 
 @cache
-def _gaunt(degree: int) -> Sparse:
+def gaunt_terms(degree: int) -> Sparse:
     _, weights, harmonics = quadrature(degree)
     return _sparse(torch.einsum("p,pi,pj,pk->ijk", weights, *[harmonics] * 3) / (degree + 1))
 

@@ -1,0 +1,66 @@
+"""Where the time of `md` goes with a model alone, at the default interval. Run it alone."""
+
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+import nnp_uq
+from benchmarks import common, systems
+from benchmarks.models import trained
+from nnp_uq.calculators import NNPCalculator
+from nnp_uq.workflows.dynamics import Dynamics
+from nnp_uq.workflows.md_loop import Loop
+from nnp_uq.workflows.run_folder import Logs
+
+PARTS = {
+    "run": (Loop, "run"),
+    "step": (Dynamics, "step"),
+    "forces": (NNPCalculator, "calculate"),
+    "frames": (Loop, "_frame"),
+    "rows": (Logs, "append"),
+    "checkpoints": (Loop, "_save"),
+}
+
+
+def profile(folder, **settings):
+    seconds = Counter()
+
+    def timed(name, function):
+        def call(*arguments):
+            started = time.perf_counter()
+            result = function(*arguments)
+            seconds[name] += time.perf_counter() - started
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for name, (owner, method) in PARTS.items():
+            stack.enter_context(
+                mock.patch.object(owner, method, timed(name, getattr(owner, method)))
+            )
+        nnp_uq.run_md(folder, temperature=300, timestep=0.5, backend="native", **settings)
+    return seconds
+
+
+def main(data, scratch):
+    rows = []
+    for (name, atoms), steps in zip(systems.timed(data).items(), (30_000, 4000), strict=True):
+        atoms.write(start := scratch / f"{name}.xyz")
+        spent = profile(
+            scratch / name, structure=start, model=trained(data, f"{name}-seed0"), steps=steps
+        )
+        parts = [spent["forces"], spent["step"] - spent["forces"], spent["frames"] + spent["rows"]]
+        parts += [spent["checkpoints"], spent["run"] - sum(parts) - spent["checkpoints"]]
+        shares = (f"{part / spent['run']:.1%}" for part in parts)
+        rows.append([name, f"{1e3 * spent['run'] / steps:.2f}", *shares])
+    headings = ["forces", "integrator", "logging", "checkpoints", "checks and records"]
+    common.print_table(["", "ms per step", *headings], rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(common.data_folder(__doc__), Path(folder))
