@@ -14,12 +14,12 @@ from nnp_uq.calculators import NNPCalculator
 from nnp_uq.workflows.dynamics import Dynamics
 from nnp_uq.workflows.md_loop import Loop
 from nnp_uq.workflows.run_folder import Logs
+from nnp_uq.workflows.trajectory import FrameFormat
 
 PARTS = {
-    "run": (Loop, "run"),
     "step": (Dynamics, "step"),
     "forces": (NNPCalculator, "calculate"),
-    "frames": (Loop, "_frame"),
+    "frames": (FrameFormat, "text"),
     "rows": (Logs, "append"),
     "checkpoints": (Loop, "_save"),
 }
@@ -37,12 +37,19 @@ def profile(folder, **settings):
 
         return call
 
+    def start_clock(record):
+        if record.step == 0:  # Loading the kernels is no part of a step.
+            seconds.clear()
+            seconds["run"] = -time.perf_counter()
+
+    settings |= {"temperature": 300, "timestep": 0.5, "backend": "native", "progress": start_clock}
     with ExitStack() as stack:
         for name, (owner, method) in PARTS.items():
             stack.enter_context(
                 mock.patch.object(owner, method, timed(name, getattr(owner, method)))
             )
-        nnp_uq.run_md(folder, temperature=300, timestep=0.5, backend="native", **settings)
+        nnp_uq.run_md(folder, **settings)
+    seconds["run"] += time.perf_counter()
     return seconds
 
 

@@ -1,9 +1,11 @@
+import io
 import json
 import signal
 import subprocess
 import sys
 import time
 from functools import partial
+from types import SimpleNamespace
 from typing import get_args
 
 import ase.io
@@ -14,11 +16,13 @@ from ase.constraints import FixAtoms
 
 import nnp_uq
 from nnp_uq.data.store import LabelStore, fingerprint
+from nnp_uq.data.writing import to_extxyz
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.workflows.run_folder import RunFolder
 from nnp_uq.workflows.run_settings import Integrator
+from nnp_uq.workflows.trajectory import FrameFormat
 from tests.runs import column, counting
-from tests.systems import cluster, crystal, slab
+from tests.systems import cluster, crystal, skewed_cell, slab
 
 
 def test_a_run_writes_its_folder(md, tmp_path, emt_model_file):
@@ -143,3 +147,30 @@ def test_a_learning_run_survives_kills(tmp_path):
     frames = ase.io.read(tmp_path / "run/trajectory.xyz", ":")
     assert [frame.info["step"] for frame in frames] == list(range(151))
     assert nnp_uq.inspect(tmp_path / "run/model.nnp")["replay_frames"] == len(stored)
+
+
+@pytest.mark.parametrize("system", [cluster, skewed_cell, slab])
+def test_a_frame_reads_back_as_if_ase_had_written_it(system):
+    atoms, random = system(), np.random.default_rng(0)
+    atoms.info = {"note": 'a "100%s" {x}\nsecond line', "step": 7, "energy": 1.0}
+    atoms.arrays["site"] = np.array(["5%d"] * len(atoms))
+    atoms.set_masses()
+    atoms.set_constraint(FixAtoms([0]))
+    template = FrameFormat(atoms)
+    atoms.set_cell(1.01 * atoms.cell, scale_atoms=True)
+    atoms.set_momenta(random.normal(size=(len(atoms), 3)))
+    results = {"energy": np.float64(-1e-7 / 3), "forces": random.normal(size=(len(atoms), 3))}
+    results |= {"stress": random.normal(size=6)} if atoms.pbc.any() else {}
+    doubts = {"epistemic": random.random(len(atoms)), "aleatoric": np.full(len(atoms), np.inf)}
+    record = SimpleNamespace(step=3, time_fs=1.5, source="nnp")
+    text = template.text(atoms, results | doubts, record)
+    atoms.info |= vars(record)
+    atoms.arrays |= doubts
+    ours, theirs = (
+        ase.io.read(io.StringIO(each), format="extxyz")
+        for each in (text, to_extxyz(atoms, results))
+    )
+    assert ours == theirs and ours.info == theirs.info
+    np.testing.assert_equal(ours.arrays, theirs.arrays)
+    np.testing.assert_equal(ours.calc.results, theirs.calc.results)
+    assert repr(ours.constraints) == repr(theirs.constraints) != "[]"

@@ -134,6 +134,6 @@ def precompile(
     preset: Annotated[str | None, Option(help="default or accurate, without a model.")] = None,
     device: options.Device = None,
 ) -> None:
-    """Compile the calculator and the training step ahead of a job."""
+    """Compile the kernels, the calculator and the training step ahead of a job."""
     for path in nnp_uq.precompile(model, **given(preset=preset, device=device)):
         say(f"Ready: {path}")

@@ -21,6 +21,7 @@ from nnp_uq.workflows.limits import Limits, Stop
 from nnp_uq.workflows.run_folder import Checkpoint, Logs, RunFolder, StepRecord
 from nnp_uq.workflows.run_settings import MDSettings
 from nnp_uq.workflows.summary import Status, Summary, Tally, verdict_of
+from nnp_uq.workflows.trajectory import FrameFormat
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Loop:
     ) -> None:
         self.settings, self.folder, self.logs = settings, folder, logs
         self.atoms, self.calculator, self.state = atoms, calculator, checkpoint
-        self.free = free_atoms(atoms)
+        self.free, self.format = free_atoms(atoms), FrameFormat(atoms)
         self.limits = Limits(settings, atoms, started)
         self.random = np.random.default_rng(settings.seed)
         self.started = self.saved = started
@@ -136,7 +137,8 @@ class Loop:
         record = self._record(step)
         self.limits.check_temperature(record.temperature)
         doubt = self._doubt(record)
-        frame = self._frame(record) if doubt or step % settings.interval == 0 else None
+        is_written = doubt or step % settings.interval == 0
+        frame = self.format.text(atoms, results, record) if is_written else None
         self.logs.append(record, frame)
         if doubt and frame:
             write_text(self.folder.stopped, frame)
@@ -198,13 +200,6 @@ class Loop:
             f"atom {atom} ({self.atoms.symbols[atom]}) has an uncertainty of "
             f"{record.max_epistemic:.3g} eV/Å, past the threshold of {record.threshold:g}"
         )
-
-    def _frame(self, record: StepRecord) -> str:
-        atoms = self.atoms.copy()
-        atoms.info.update(step=record.step, time_fs=record.time_fs, source=record.source)
-        for name in ("epistemic", "aleatoric"):
-            atoms.arrays[name] = self.calculator.results[name]
-        return to_extxyz(atoms, self.calculator.results)
 
     def _checkpoint_is_due(self) -> bool:
         return time.monotonic() - self.saved > _CHECKPOINT_SECONDS

@@ -44,9 +44,11 @@ class StepRecord:
     volume: float | None
 
     def row(self) -> str:
-        values = (getattr(self, column) for column in _COLUMNS)
-        texts = (f"{v:.12g}" if isinstance(v, float) else "" if v is None else v for v in values)
-        return ",".join(map(str, texts)) + "\n"
+        values = vars(self).values()
+        texts = [
+            "" if v is None else f"{v:.12g}" if isinstance(v, float) else str(v) for v in values
+        ]
+        return ",".join(texts) + "\n"
 
 
 _COLUMNS = [column.name for column in fields(StepRecord)]
