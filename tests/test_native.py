@@ -1,6 +1,8 @@
 """What is particular to the kernels. They also pass all of test_physics.py."""
 
+import copy
 import multiprocessing
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -85,6 +87,15 @@ def test_a_weight_that_is_not_a_number_spoils_the_result(model_file):
     model.members[0].network.layers[0].mix.data[0, 0] = np.nan
     prediction = Evaluator(model, "native").predict(cluster())
     assert np.isnan(prediction.forces).all() and np.isnan(prediction.epistemic).all()
+
+
+def test_a_calculator_can_be_copied_and_pickled(model_file):
+    calculator = NNPCalculator(model_file, backend="native")
+    calculator.get_forces(cluster(0))
+    for twin in (copy.deepcopy(calculator), pickle.loads(pickle.dumps(calculator))):
+        np.testing.assert_array_equal(
+            twin.get_forces(cluster(1)), calculator.get_forces(cluster(1))
+        )
 
 
 def forces_on_threads(calculator, threads):

@@ -38,7 +38,8 @@ def _parity(axes: Axes, pair: np.ndarray, name: str, unit: str) -> None:
         axes.text(0.5, 0.5, f"no {name} labels", ha="center", color="0.5")
         axes.set_axis_off()
         return
-    axes.plot(label[known], prediction[known], **_DOTS | {"ms": 4})
+    larger: dict[str, Any] = _DOTS | {"ms": 4}
+    axes.plot(label[known], prediction[known], **larger)
     axes.axline((label[known][0],) * 2, slope=1, color="k", lw=0.7)
     axes.set(xlabel=f"labelled {name} ({unit})", ylabel=f"predicted {name} ({unit})")
     axes.ticklabel_format(useOffset=False)

@@ -25,6 +25,10 @@ class Engine:
         self._numbers = b""
         self._capacity = 0
 
+    def __reduce__(self) -> tuple[type, tuple[Potential]]:
+        """Copied one by one, the working arrays would no longer be those that the kernels write."""
+        return Engine, (self._potential,)
+
     def table(self, pairs: Pairs) -> np.ndarray:
         """The table of atoms, as `inference` gives it."""
         if pairs.numbers.tobytes() != self._numbers:

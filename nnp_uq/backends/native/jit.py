@@ -10,9 +10,13 @@ from nnp_uq.backends.native.cache import KERNELS
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # NaN and infinity keep their meaning, so that a broken model cannot pass for a sound one.
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "arcp", "nsz"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"contract", "arcp", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 # Without reference counts a view is free, and threads share no counter. Nothing can be allocated.
-_INNER = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INNER: dict[str, Any] = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -27,7 +31,8 @@ def inlined(function: Function) -> Function:
 
 def allocating(function: Function) -> Function:
     """Called by an entry, to make arrays."""
-    return cast(Function, numba.njit(**_INNER | {"_nrt": True})(function))
+    options: dict[str, Any] = _INNER | {"_nrt": True}
+    return cast(Function, numba.njit(**options)(function))
 
 
 def entry(function: Function) -> Function:
@@ -35,7 +40,6 @@ def entry(function: Function) -> Function:
     config: Any = numba.config
     theirs, config.CACHE_DIR = config.CACHE_DIR, str(KERNELS.path.parent)
     try:
-        options = _OPTIONS | {"no_cfunc_wrapper": True}
-        return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
     finally:
         config.CACHE_DIR = theirs

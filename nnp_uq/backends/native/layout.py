@@ -53,7 +53,7 @@ class Dense(NamedTuple):
 
     degree: int
     outgoing: int
-    count: int  # M times the channels, without padding
+    values: int  # M times the channels, without padding
     gaunt: Sparse
     factors: ndarray  # (degree + 1, C, 3C)
     factors_t: ndarray

@@ -28,7 +28,7 @@ def products(dense: Dense, tape: Tape, scratch: Scratch) -> None:
         for group in range(width // LANES):
             for m in range(size):
                 squares += load(sums, (atom, group, m, 0)) * load(sums, (atom, group, m, 0))
-        tape.norms[atom] = norm = 1 / math.sqrt(1 + total(squares) / dense.count)
+        tape.norms[atom] = norm = 1 / math.sqrt(1 + total(squares) / dense.values)
         for lane in range(0, width, LANES):
             for m in range(size):
                 store(density, (atom, m, lane), norm * load(sums, (atom, lane // LANES, m, 0)))
@@ -89,7 +89,7 @@ def products_backward(dense: Dense, tape: Tape, scratch: Scratch, sums_bar: np.n
         for lane in range(0, width, LANES):
             for m in range(size):
                 overlap += load(density, (atom, m, lane)) * load(density_bar, (atom, m, lane))
-        along = total(overlap) / dense.count
+        along = total(overlap) / dense.values
         for lane in range(0, width, LANES):
             for m in range(size):
                 across = load(density_bar, (atom, m, lane)) - along * load(density, (atom, m, lane))

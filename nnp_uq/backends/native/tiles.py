@@ -14,7 +14,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from nnp_uq.backends.native.lanes import LANES, VECTOR, address_of, lanes_type, widened
 
-Rows = Column = Any
+Rows = Any
+Column = Any
 
 
 class _PointerType(types.Type):

@@ -1,7 +1,7 @@
 """A potential's weights, laid out for the kernels and for some of its elements."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -99,7 +99,8 @@ def _places(size: int, blocks: int = 1) -> Places:
 def _padded(values: Tensor, *last_axes: Places) -> np.ndarray:
     leading = values.shape[: values.dim() - len(last_axes)]
     padded = zeros(*leading, *(length for _, length in last_axes))
-    padded[(..., *np.ix_(*(places for places, _ in last_axes)))] = values.detach().numpy()
+    index: Any = (..., *np.ix_(*(places for places, _ in last_axes)))
+    padded[index] = values.detach().numpy()
     return padded
 
 
@@ -170,8 +171,10 @@ def _radial(layer: Layer, shape: Architecture, splines: Tensor) -> Radial:
 def _sparse(tensor: Tensor) -> Sparse:
     rows, left, right = np.nonzero(tensor.abs().numpy() > 1e-9)
     starts = np.searchsorted(rows, np.arange(len(tensor) + 1))
-    indices = (each.astype(np.uint32) for each in (starts, left, right))
-    return Sparse(*indices, tensor.numpy()[rows, left, right].astype(np.float32))
+    factors = tensor.numpy()[rows, left, right].astype(np.float32)
+    return Sparse(
+        starts.astype(np.uint32), left.astype(np.uint32), right.astype(np.uint32), factors
+    )
 
 
 @cache
