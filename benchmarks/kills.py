@@ -27,7 +27,7 @@ SETTINGS = {
     "interval": 1,
     "spot_checks": 0.02,
     "learning": {"steps": 20, "batch_atoms": 13},
-    "backend": "compiled",
+    "backend": "native",
 }
 
 

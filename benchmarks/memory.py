@@ -21,7 +21,7 @@ def main(folder):
 
     settings = {"reference": "xtb", "steps": STEPS, "temperature": 500, "timestep": 0.5}
     start = systems.EXAMPLES / "ammonia.xyz"
-    nnp_uq.run_md(folder, structure=start, backend="compiled", progress=measure, **settings)
+    nnp_uq.run_md(folder, structure=start, progress=measure, **settings)
     common.print_table(["step", "reference calls", "resident, MB"], rows)
 
 
