@@ -4,6 +4,8 @@ import math
 import os
 import time
 
+from nnp_uq.errors import InputError
+
 
 def _slurm(name: str) -> int:
     value = os.environ.get(f"SLURM_{name}", "")
@@ -24,6 +26,15 @@ def memory() -> int:
     machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * max(_job_cores(), 1)
     return min(machine, megabytes * 2**20 or machine)
+
+
+def check_bytes(needed: float) -> None:
+    present = memory()
+    if needed > present:
+        raise InputError(
+            f"the structure is too large: it needs about {needed / 1e9:.0f} GB of memory, "
+            f"and {present / 1e9:.0f} GB are at hand"
+        )
 
 
 def seconds_left() -> float:

@@ -187,3 +187,5 @@ def test_too_large_a_structure_is_refused_before_any_search(model_file, monkeypa
     monkeypatch.setattr("vesin.NeighborList", None)
     with pytest.raises(InputError, match=r"too large: it needs about .* GB"):
         calculator.get_forces(bulk("Cu", cubic=True) * 20)
+    with pytest.raises(InputError, match="too large"):  # As for a frame of a file.
+        find_pairs(bulk("Cu", cubic=True) * 25, 5.0)

@@ -25,16 +25,7 @@ def choose_device(name: str, backend: str = "auto") -> torch.device:
 
 
 def check_memory(slots: float, channels: int) -> None:
-    check_bytes(slots * channels * _BYTES_PER_SLOT_AND_CHANNEL)
-
-
-def check_bytes(needed: float) -> None:
-    present = allocation.memory()
-    if needed > present:
-        raise InputError(
-            f"the structure is too large: it needs about {needed / 1e9:.0f} GB of memory, "
-            f"and {present / 1e9:.0f} GB are at hand"
-        )
+    allocation.check_bytes(slots * channels * _BYTES_PER_SLOT_AND_CHANNEL)
 
 
 @contextmanager

@@ -13,11 +13,13 @@ import vesin
 from ase import Atoms
 from torch import Tensor
 
+from nnp_uq.allocation import check_bytes
 from nnp_uq.errors import InputError
 
 COINCIDENT_DISTANCE = 0.01
 MAX_NEIGHBOURS = 1000
 _FAR = 100.0
+_SEARCH_BYTES_PER_SLOT = 60
 
 
 class Graph(NamedTuple):
@@ -88,6 +90,7 @@ def _search(atoms: Atoms, cutoff: float, skin: float, quantities: str) -> list[n
         raise InputError("a position or cell vector is not finite")
     if len(atoms) > MAX_NEIGHBOURS:
         check_neighbours(_atoms_per_box(atoms, cutoff).max())
+        check_bytes(_SEARCH_BYTES_PER_SLOT * estimate_slots(atoms, cutoff))
     search = vesin.NeighborList(cutoff=cutoff + skin, full_list=False, n_threads=1)
     return search.compute(atoms.positions, _search_box(atoms, cutoff), atoms.pbc, quantities)
 

@@ -7,7 +7,7 @@ import torch
 from ase import Atoms
 from torch import Tensor
 
-from nnp_uq.backends.hardware import check_bytes
+from nnp_uq.allocation import check_bytes
 from nnp_uq.backends.native.engine import Engine, bytes_per_atom
 from nnp_uq.backends.native.skin import SKIN, SkinList
 from nnp_uq.data.graph import Pairs, estimate_slots, joined
@@ -15,6 +15,7 @@ from nnp_uq.model.potential import Potential
 
 # While the list is searched and sorted, for each neighbour within the cutoff and the skin.
 _BYTES_PER_SLOT = 100
+_SURELY_SMALL = 1000  # atoms
 
 
 class Native:
@@ -33,7 +34,7 @@ class Native:
 
     def tables(self, structures: Sequence[Pairs]) -> list[np.ndarray]:
         pairs = joined(structures)
-        if len(pairs.numbers) > 1000:
+        if len(pairs.numbers) > _SURELY_SMALL:
             self._check_size(len(pairs.numbers), 2 * len(pairs.first))
         return [engine.table(pairs) for engine in self._engines]
 

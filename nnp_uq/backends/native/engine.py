@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import torch
 
-from nnp_uq.backends.hardware import check_bytes
+from nnp_uq.allocation import check_bytes
 from nnp_uq.backends.inference import LAW
 from nnp_uq.backends.native import sweeps
 from nnp_uq.backends.native.lanes import LANES
