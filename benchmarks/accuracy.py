@@ -1,4 +1,4 @@
-"""Force errors on acetylacetone, trained at 300 K, beside the peers' at an equal budget."""
+"""Force errors on acetylacetone, trained at 300 K, beside MACE's at an equal budget."""
 
 import json
 import subprocess
@@ -7,20 +7,18 @@ import nnp_uq
 from benchmarks import common
 from benchmarks.models import CACHE, trained
 
-PEER_MINUTES = 10
-
 
 def test_files(data):
     return [data / f"acetylacetone/test_MD_{kelvin}K.xyz" for kelvin in (300, 600)]
 
 
-def peer_result(data, name):
-    path = CACHE / f"{name}-acetylacetone.json"
+def peer_result(data, name, minutes):
+    path = CACHE / f"{name}-acetylacetone-{minutes}.json"
     if not path.exists():
         files = [data / "acetylacetone/train_300K.xyz", *test_files(data)]
-        printed = subprocess.check_output(common.peer_command(name, "train", PEER_MINUTES, *files))
+        printed = subprocess.check_output(common.peer_command(name, "train", minutes, *files))
         path.write_bytes(printed.splitlines()[-1])
-    return {"minutes": PEER_MINUTES, **json.loads(path.read_bytes())}
+    return {"minutes": minutes, **json.loads(path.read_bytes())}
 
 
 def own_result(data, name):
@@ -36,8 +34,7 @@ def main(data):
         ("default", own_result(data, "seed0")),
         ("default", own_result(data, "default")),
         ("accurate", own_result(data, "accurate")),
-        ("MACE", peer_result(data, "mace")),
-        ("NequIP", peer_result(data, "nequip")),
+        ("MACE", peer_result(data, "mace", 10)),
     ]
     rows = [
         [name, f"{r['minutes']:.1f}", r["steps"], *(f"{1e3 * e:.1f}" for e in r["force_rmse"])]

@@ -56,25 +56,24 @@ def times_of(data, system, atoms):
             "MACE": peer_timer(stack, calls, "mace", file),
         }
         if system == "acetylacetone":
-            accurate = trained(data, f"{system}-accurate")
-            timers["native, accurate preset"] = own_timer(accurate, "native", atoms, 25 * calls)
+            accurate = trained(data, f"{system}-accurate-brief")
+            timers["native, accurate"] = own_timer(accurate, "native", atoms, 25 * calls)
         return dict(zip(timers, common.in_turns(timers.values(), ROUNDS).T, strict=True))
 
 
 def draw(data, times):
     points = {
-        "nnp-uq": ("native", accuracy.own_result(data, "default")),
-        "nnp-uq, accurate": ("native, accurate preset", accuracy.own_result(data, "accurate")),
-        "NequIP, compiled": ("NequIP, compiled", accuracy.peer_result(data, "nequip")),
-        "MACE": ("MACE", accuracy.peer_result(data, "mace")),
+        "nnp-uq": ("native", accuracy.own_result(data, "seed0")),
+        "nnp-uq, accurate": ("native, accurate", accuracy.own_result(data, "accurate-brief")),
+        "NequIP, compiled": ("NequIP, compiled", accuracy.peer_result(data, "nequip", 5)),
+        "MACE": ("MACE", accuracy.peer_result(data, "mace", 5)),
     }
     figure = Figure(figsize=(6, 3.8), layout="constrained")
     axes = figure.subplots()
     for name, (timed, result) in points.items():
-        label = f"{name} ({result['minutes']:.0f} min)"
-        axes.plot(1e3 * np.median(times[timed]), 1e3 * result["force_rmse"][0], "o", label=label)
+        axes.plot(1e3 * np.median(times[timed]), 1e3 * result["force_rmse"][0], "o", label=name)
     axes.set(xscale="log", xlabel="time per force call, one thread (ms)", ylim=0)
-    axes.set(ylabel="force RMSE at 300 K (meV/Å)", title="Acetylacetone, after a short training")
+    axes.set(ylabel="force RMSE at 300 K (meV/Å)", title="Acetylacetone, trained for 5 minutes")
     axes.margins(0.1)
     axes.legend(frameon=False, loc="upper left")
     figure.savefig(CACHE / "accuracy-cost.png", dpi=110)

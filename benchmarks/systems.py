@@ -48,5 +48,5 @@ SETTINGS = {
         "final_temperature": 1900,
         "ramp_steps": 1500,
     },
-    "adsorbate": {"reference": "emt", "steps": 10_000, "timestep": 1, "temperature": 500},
+    "adsorbate": {"reference": "emt", "steps": 20_000, "timestep": 1, "temperature": 500},
 }

@@ -27,7 +27,7 @@ def finished(data, run):
         CACHE.mkdir(exist_ok=True)
         ase.io.write(start, systems.structure(name, data))
     if not folder.exists() or nnp_uq.inspect(folder)["status"] != "finished":
-        settings = {"interval": 1, "seed": int(seed), "backend": "compiled"}
+        settings = {"interval": 1, "seed": int(seed), "backend": "native"}
         nnp_uq.run_md(folder, structure=start, **systems.SETTINGS[name], **settings)
     return folder
 
