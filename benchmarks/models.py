@@ -19,7 +19,6 @@ _TRAINING_FILES = {
 _SETTINGS = {
     "acetylacetone-default": {"minutes": 10},
     "acetylacetone-accurate": {"minutes": 15, "preset": "accurate"},
-    "acetylacetone-accurate-brief": {"minutes": 5, "preset": "accurate"},
     "acetylacetone-evidential": {"minutes": 5, "estimator": "evidential"},
     "acetylacetone-sngp": {"minutes": 5, "estimator": "sngp"},
     "silicon-default": {"minutes": 20},

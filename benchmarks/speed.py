@@ -55,16 +55,12 @@ def times_of(data, system, atoms):
             "NequIP, eager": peer_timer(stack, calls, "nequip", file),
             "MACE": peer_timer(stack, calls, "mace", file),
         }
-        if system == "acetylacetone":
-            accurate = trained(data, f"{system}-accurate-brief")
-            timers["native, accurate"] = own_timer(accurate, "native", atoms, 25 * calls)
         return dict(zip(timers, common.in_turns(timers.values(), ROUNDS).T, strict=True))
 
 
 def draw(data, times):
     points = {
         "nnp-uq": ("native", accuracy.own_result(data, "seed0")),
-        "nnp-uq, accurate": ("native, accurate", accuracy.own_result(data, "accurate-brief")),
         "NequIP, compiled": ("NequIP, compiled", accuracy.peer_result(data, "nequip", 5)),
         "MACE": ("MACE", accuracy.peer_result(data, "mace", 5)),
     }
