@@ -14,6 +14,7 @@ $(INSTALLED): pyproject.toml
 
 demo: setup
 	$(BIN)/nnp-uq md --config workflows/ammonia.yaml -o runs/ammonia
+	$(BIN)/nnp-uq report runs/ammonia -o runs/ammonia/report.html --overwrite
 
 test: setup
 	$(BIN)/pytest -n 2

@@ -15,8 +15,6 @@ from benchmarks import common, systems
 from benchmarks.models import CACHE
 from benchmarks.tolerance import finished
 from nnp_uq.data.constraints import free_atoms
-from nnp_uq.workflows.dynamics import Dynamics, degrees_of_freedom, start_momenta
-from nnp_uq.workflows.run_settings import MDSettings
 
 INTERVAL, BLOCKS, BINS = 10, 10, 40
 # Of each run, to leave out: it equilibrates, and the copper melts.
@@ -26,16 +24,8 @@ SKIPPED = {"ethanol": 0.1, "acetylacetone": 0.1, "adsorbate": 0.1, "copper": 0.5
 def pure_run(name):
     path, start = CACHE / f"{name}-pure.xyz", CACHE / f"{name}-start.xyz"
     if not path.exists():
-        settings = MDSettings.parse({"structure": start, **systems.SETTINGS[name]}).resolved({})
-        atoms, random = ase.io.read(start), np.random.default_rng(100)
-        atoms.calc, freedom = settings.reference.build(), degrees_of_freedom(atoms, settings)
-        start_momenta(atoms, settings, random)
-        dynamics, frames = Dynamics(atoms, settings, random, freedom), [atoms.copy()]
-        for step in range(1, settings.steps + 1):
-            dynamics.step(step)
-            if step % INTERVAL == 0:
-                frames.append(atoms.copy())
-        ase.io.write(path, frames)
+        frames = systems.reference_dynamics(start, systems.SETTINGS[name], INTERVAL)
+        ase.io.write(path, [atoms.copy() for atoms in frames])
     return ase.io.read(path, ":")
 
 

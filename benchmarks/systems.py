@@ -3,8 +3,12 @@
 from pathlib import Path
 
 import ase.io
+import numpy as np
 from ase.build import add_adsorbate, bulk, fcc111, molecule
 from ase.constraints import FixAtoms
+
+from nnp_uq.workflows.dynamics import Dynamics, degrees_of_freedom, start_momenta
+from nnp_uq.workflows.run_settings import MDSettings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -16,9 +20,9 @@ def adsorbate():
     return slab
 
 
-def silicon(cells):
+def silicon(cells, spread=0.1):
     atoms = bulk("Si", cubic=True) * cells
-    atoms.rattle(0.1, seed=0)
+    atoms.rattle(spread, seed=0)
     return atoms
 
 
@@ -33,6 +37,20 @@ def structure(name, data):
         "copper": lambda: bulk("Cu", a=3.59, cubic=True) * 3,
         "adsorbate": adsorbate,
     }[name]()
+
+
+def reference_dynamics(start, settings, interval):
+    """The same atoms again and again, as the reference alone moves them."""
+    settings = MDSettings.parse({"structure": start, **settings}).resolved({})
+    atoms, random = ase.io.read(start), np.random.default_rng(100 + settings.seed)
+    atoms.calc, freedom = settings.reference.build(), degrees_of_freedom(atoms, settings)
+    start_momenta(atoms, settings, random)
+    dynamics = Dynamics(atoms, settings, random, freedom)
+    yield atoms
+    for step in range(1, settings.steps + 1):
+        dynamics.step(step)
+        if step % interval == 0:
+            yield atoms
 
 
 _MOLECULE = {"reference": "xtb", "steps": 20_000, "timestep": 0.5}

@@ -6,6 +6,9 @@ import time
 
 from nnp_uq.errors import InputError
 
+# Set for a task's process: the number of tasks that share its machine's memory.
+SHARERS = "NNP_UQ_SHARERS"
+
 
 def _slurm(name: str) -> int:
     value = os.environ.get(f"SLURM_{name}", "")
@@ -17,6 +20,13 @@ def cores() -> int | None:
     return None if os.environ.get("OMP_NUM_THREADS") else _job_cores() or None
 
 
+def usable_cores() -> int:
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    return (
+        (int(chosen) if chosen.isdecimal() else 0) or _job_cores() or len(os.sched_getaffinity(0))
+    )
+
+
 def _job_cores() -> int:
     return _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
 
@@ -25,7 +35,7 @@ def memory() -> int:
     """In bytes."""
     machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * max(_job_cores(), 1)
-    return min(machine, megabytes * 2**20 or machine)
+    return min(machine, megabytes * 2**20 or machine) // int(os.environ.get(SHARERS, 1))
 
 
 def check_bytes(needed: float) -> None:

@@ -1,6 +1,10 @@
 """Structures and labels for the tests. EMT and PySCF label them on the spot."""
 
+import json
+import os
+import signal
 import time
+from pathlib import Path
 
 import numpy as np
 from ase import Atoms
@@ -8,6 +12,8 @@ from ase.build import bulk, fcc111
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.cluster import Icosahedron
+
+from nnp_uq.data.store import fingerprint
 
 TINY = {"channels": 4, "hidden": 8, "radial_hidden": 4, "degrees": (2, 1), "cutoff": 4.0}
 
@@ -79,3 +85,33 @@ class CountingEMT(EMT):
 
 
 CountingEMT.__name__ = "EMT"  # A level of theory goes by the class's name.
+
+
+class TroubledEMT(EMT):
+    """For workers: it notes each call in a file, and treats a structure as its `tags` say."""
+
+    FAIL, HANG, CRASH = 1, 2, 3
+
+    def __init__(self, record, seconds=0.0):
+        super().__init__()
+        self.record, self.seconds = Path(record), seconds
+
+    def calculate(self, atoms, *rest):
+        self._note("began", atoms)
+        order = atoms.get_tags()[0]
+        time.sleep(3600 if order == self.HANG else self.seconds)
+        if order == self.CRASH:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if order == self.FAIL or self.record.with_suffix(".broken").exists():
+            raise RuntimeError("no licence")
+        super().calculate(atoms, *rest)
+        self._note("ended", atoms)
+
+    def _note(self, event, atoms):
+        facts = {"event": event, "geometry": fingerprint(atoms), "folder": str(self.directory)}
+        facts |= {"pid": os.getpid(), "parent": os.getppid()}
+        with self.record.open("a") as file:
+            print(json.dumps(facts | {"threads": os.environ["OMP_NUM_THREADS"]}), file=file)
+
+
+TroubledEMT.__name__ = "EMT"

@@ -14,7 +14,9 @@ from nnp_uq.calculators.references import Reference
 from nnp_uq.cli.options import configured
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
+from nnp_uq.executors.settings import ExecutorSettings
 from nnp_uq.training.settings import TrainSettings
+from nnp_uq.workflows.rounds.settings import LearnSettings
 from nnp_uq.workflows.run_settings import MDSettings
 from tests.systems import CountingEMT, cluster, data_set
 
@@ -116,6 +118,10 @@ def test_ready_references_pull_a_stretched_bond_together(path):
 def test_ready_run_files_are_valid(path):
     if path.name.startswith("train"):
         assert TrainSettings.parse(configured(path, {})).shape
+    elif "cluster" in path.name:
+        assert ExecutorSettings.parse({"cluster": path}).cluster.jobs
+    elif "rounds" in path.name:
+        assert LearnSettings.parse(configured(path, {})).structures[0].exists()
     else:
         flags = {} if "structure:" in path.read_text() else {"structure": path, "model": path}
         assert MDSettings.parse(configured(path, flags)).structure.exists()

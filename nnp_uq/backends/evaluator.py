@@ -83,13 +83,22 @@ class Evaluator:
 
     def predict_frames(self, frames: Iterable[Frame]) -> Iterator[Prediction]:
         for batch in in_batches(frames):
-            for frame in batch:
-                with naming(frame.origin):
-                    self.model.check_elements(frame.atoms.numbers)
-            table = self._table([frame.pairs(self.model.shape.cutoff) for frame in batch])
+            table = self._table(self._structures(batch))
             parts = np.split(table, np.cumsum([len(frame) for frame in batch[:-1]], dtype=int))
             for frame, part in zip(batch, parts, strict=True):
                 yield to_prediction(part, frame.atoms, self.model, self._bound_factor)
+
+    def features(self, frames: Iterable[Frame]) -> Iterator[Tensor]:
+        """Each frame's invariant features, from the first member."""
+        for batch in in_batches(frames):
+            _, features = self.observe(self._structures(batch))[0]
+            yield from features.cpu().float().split([len(frame) for frame in batch])
+
+    def _structures(self, frames: Sequence[Frame]) -> list[Pairs]:
+        for frame in frames:
+            with naming(frame.origin):
+                self.model.check_elements(frame.atoms.numbers)
+        return [frame.pairs(self.model.shape.cutoff) for frame in frames]
 
     @property
     def _current(self) -> "Native | Autograd":

@@ -7,6 +7,7 @@ import numpy as np
 from ase import Atoms
 
 from nnp_uq.backends.inference import ENERGY, FORCES, LAW, VIRIAL
+from nnp_uq.data.constraints import worst_error
 from nnp_uq.model.model import Model
 
 _VOIGT = np.array([[0, 4, 8, 5, 2, 1], [0, 4, 8, 7, 6, 3]])
@@ -46,6 +47,15 @@ class Prediction:
             energy_uncertainty=np.inf,
             **dict.fromkeys(doubts, endless),
         )
+
+    def scores(self, truth: np.ndarray, free: np.ndarray) -> dict[str, Any]:
+        """What a label's row keeps of the prediction that was made before it was learned."""
+        return {
+            "epistemic": float(self.epistemic[free].max(initial=0)),
+            "error": worst_error(self.forces, truth, free),
+            "atom_epistemic": self.epistemic,
+            "atom_aleatoric": self.aleatoric,
+        }
 
     def results(self) -> dict[str, Any]:
         """As an ASE calculator holds them."""

@@ -22,8 +22,8 @@ from nnp_uq.calculators.first_labels import start_from_nothing
 from nnp_uq.calculators.gate import DEFAULT_TOLERANCE, Gate
 from nnp_uq.calculators.labeller import Labeller
 from nnp_uq.calculators.network import PROPERTIES, geometry_changes
-from nnp_uq.calculators.references import Reference, level_of
-from nnp_uq.data.constraints import free_atoms, worst_error
+from nnp_uq.calculators.references import Reference, level_of, relabeller
+from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.graph import find_pairs
 from nnp_uq.data.level import Level, check_same_level
@@ -216,18 +216,8 @@ class AdaptiveCalculator(Calculator):
     def _verify(self, atoms: Atoms) -> None:
         level = self._labeller.store.level
         assert level is not None
-
-        def relabel(imported: Atoms) -> Frame | None:
-            work = imported.copy()
-            work.info = {k: atoms.info[k] for k in ("charge", "spin") if k in atoms.info}
-            try:
-                if level_of(self.reference, work) != level:
-                    return None
-            except InputError:
-                return None
-            return self._labeller.label(work, lambda _: {"purpose": "check"})
-
-        self._student.verify(relabel, level)
+        check = partial(self._labeller.label, annotate=lambda _: {"purpose": "check"})
+        self._student.verify(relabeller(self.reference, atoms, level, check), level)
 
 
 def _output_path(model: PathLike | None, labels: Path, output: PathLike | None) -> Path:
@@ -247,11 +237,7 @@ def _score(
 ) -> dict[str, Any]:
     if prediction is None or label.forces is None:
         return {"purpose": purpose}
-    return {
-        "purpose": purpose,
-        "epistemic": float(prediction.epistemic[free].max(initial=0)),
-        "error": worst_error(prediction.forces, label.forces, free),
-    }
+    return {"purpose": purpose, **prediction.scores(label.forces, free)}
 
 
 def _reference_results(

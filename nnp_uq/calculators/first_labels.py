@@ -23,7 +23,7 @@ def start_from_nothing(student: Student, labeller: Labeller, atoms: Atoms, seed:
     """Learn rattled copies until enough of them have tested the model to calibrate it."""
     log.info("Starting from nothing: labelling rattled copies of the structure")
     labeller.label(atoms, lambda _: {"purpose": "start"})
-    for rattled in _rattled_copies(atoms, seed):
+    for rattled in rattled_copies(atoms, seed):
         if not student.is_beginner:
             break
         try:
@@ -40,7 +40,7 @@ def start_from_nothing(student: Student, labeller: Labeller, atoms: Atoms, seed:
     student.is_beginner = False
 
 
-def _rattled_copies(atoms: Atoms, seed: int) -> Iterator[Atoms]:
+def rattled_copies(atoms: Atoms, seed: int) -> Iterator[Atoms]:
     for attempt in range(_MAX_RATTLES):
         rattled, random = atoms.copy(), np.random.default_rng([seed, attempt])
         rattled.rattle(_RATTLES[attempt % len(_RATTLES)], rng=random)  # It obeys constraints.

@@ -25,7 +25,7 @@ class Labeller:
         self.durations: deque[float] = deque(maxlen=_DURATIONS_KEPT)  # earlier runs' too
         self.before_call: Callable[[], None] = lambda: None  # It may raise, to forbid the call.
         self._store: LabelStore | None = None
-        self._geometries: set[str] = set()
+        self.geometries: set[str] = set()
 
     @property
     def store(self) -> LabelStore:
@@ -36,13 +36,13 @@ class Labeller:
         """Create the store or check its level. The first time, return the notes of its rows."""
         is_first, self._store = self._store is None, LabelStore(self.path, level)
         notes = list(self._store.notes()) if is_first else []
-        self._geometries.update(note.get("geometry", "") for note in notes)
+        self.geometries.update(note.get("geometry", "") for note in notes)
         self.durations.extend(note["seconds"] for note in notes if "seconds" in note)
         return notes
 
     def stored(self, atoms: Atoms, geometry: str) -> Frame | None:
         """Quick enough to ask at every step."""
-        return self.store.find(atoms) if geometry in self._geometries else None
+        return self.store.find(atoms) if geometry in self.geometries else None
 
     def label(
         self, atoms: Atoms, annotate: Callable[[Frame], Mapping[str, Any]] = lambda _: {}
@@ -59,8 +59,11 @@ class Labeller:
             finally:
                 self.seconds += (duration := time.monotonic() - started)
             frame = replace(frame, notes={**frame.notes, **annotate(frame), "seconds": duration})
-        self.store.add(frame)
-        self._geometries.add(geometry)
-        self.durations.append(duration)
-        self.calls += 1
+        self.commit(frame)
         return frame
+
+    def commit(self, frame: Frame) -> None:
+        self.store.add(frame)
+        self.geometries.add(fingerprint(frame.atoms))
+        self.durations.append(frame.notes["seconds"])
+        self.calls += 1

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from nnp_uq.settings import Settings, read_yaml
 
 _PYSCF = "nnp_uq.calculators.PySCFCalculator"
 _XTB = "tblite.ase.TBLite"
+_EMT = "ase.calculators.emt.EMT"
 # They say how a program runs, not what it computes.
 _INCIDENTAL = {"verbosity", "txt", "command", "directory", "label", "ncore", "npar", "kpar"}
 _INCIDENTAL |= {"max_iterations", "mixer_damping", "maxiter", "nelm"}
@@ -37,7 +39,7 @@ class Reference(Settings):
         if name.lower() == "xtb":
             return cls(calculator=_XTB, arguments={"method": "GFN2-xTB", "verbosity": 0})
         if name.lower() == "emt":
-            return cls(calculator="ase.calculators.emt.EMT")
+            return cls(calculator=_EMT)
         if Path(name).is_file() or name.lower().endswith((".yaml", ".yml")):
             return cls.parse(read_yaml(name))
         xc, _, basis = (part.strip().lower() for part in name.partition("/"))
@@ -47,6 +49,11 @@ class Reference(Settings):
                 "xtb, emt or a YAML file"
             )
         return cls(calculator=_PYSCF, arguments={"xc": xc, "basis": basis})
+
+    @property
+    def is_built_in(self) -> bool:
+        """These write no files."""
+        return self.calculator in (_PYSCF, _XTB, _EMT)
 
     def with_state(self, charge: int | None, spin: int | None) -> "Reference":
         state = {k: v for k, v in (("charge", charge), ("spin", spin)) if v is not None}
@@ -100,6 +107,24 @@ def level_of(calculator: BaseCalculator, atoms: Atoms) -> Level:
     if type(calculator).__name__ == "TBLite":
         chosen |= _xtb_state(parameters, atoms)
     return {**chosen, "program": type(calculator).__name__.lower()}
+
+
+def relabeller(
+    calculator: BaseCalculator, like: Atoms, level: Level, label: Callable[[Atoms], Frame]
+) -> Callable[[Atoms], Frame | None]:
+    """Labels an imported structure in the charge and spin of `like`, if the level applies to it."""
+
+    def relabel(imported: Atoms) -> Frame | None:
+        work = imported.copy()
+        work.info = {k: like.info[k] for k in ("charge", "spin") if k in like.info}
+        try:
+            if level_of(calculator, work) != level:
+                return None
+        except InputError:
+            return None
+        return label(work)
+
+    return relabel
 
 
 def _check_emt(atoms: Atoms) -> None:

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from nnp_uq import allocation
-from nnp_uq.cli import data, md, models
+from nnp_uq.cli import data, learn, md, models, seeing
 from nnp_uq.cli.display import ConsoleHandler, say
 from nnp_uq.cli.options import FAILED, INTERRUPTED
 from nnp_uq.errors import NNPError
@@ -23,11 +23,15 @@ app = typer.Typer(
 for command in (
     md.md,
     md.audit,
+    learn.learn,
+    seeing.report,
     models.train,
     models.evaluate,
     models.calibrate,
     data.predict,
+    data.select,
     data.label,
+    seeing.classify,
     data.inspect,
     models.strip,
 ):

@@ -19,16 +19,36 @@ def predict(
     structures: Structures,
     output: Annotated[Path, Option("-o", "--output", help="Extended XYZ file to write.")],
     coverage: Annotated[float, Option(help="Share of errors that the bound is to hold.")] = 0.9,
+    threshold: Annotated[
+        float | None, Option(help="Leave out frames with an uncertainty above this, in eV/Å.")
+    ] = None,
     backend: options.Backend = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Predict energies, forces, stresses and uncertainties."""
-    hardware = given(backend=backend, device=device)
-    count = nnp_uq.predict(
-        model, structures, output, coverage=coverage, overwrite=overwrite, **hardware
-    )
+    flags = given(coverage=coverage, threshold=threshold, backend=backend, device=device)
+    count = nnp_uq.predict(model, structures, output, overwrite=overwrite, **flags)
     say(f"Wrote {count} frames to {output}")
+
+
+def select(
+    model: Annotated[Path, Argument(help="Model file (.nnp).")],
+    pool: Structures,
+    output: Annotated[Path, Option("-o", "--output", help="Extended XYZ file to write.")],
+    count: Annotated[int, Option("-n", "--count", help="Frames to choose, at most.")],
+    threshold: Annotated[
+        float | None, Option(help="End once no frame would be more uncertain, in eV/Å.")
+    ] = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Choose the frames most worth a label: uncertain, and unlike each other."""
+    flags = given(count=count, threshold=threshold, backend=backend, device=device)
+    chosen = nnp_uq.select(model, pool, output, overwrite=overwrite, **flags)
+    rest = "; the rest are copies of them, or under the threshold" if len(chosen) < count else ""
+    say(f"Wrote {len(chosen)} frames to {output}{rest}")
 
 
 def label(
@@ -37,6 +57,11 @@ def label(
     reference: Annotated[str, Option(help=options.REFERENCE_HELP)],
     charge: options.Charge = None,
     spin: options.Spin = None,
+    workers: options.Workers = None,
+    threads: options.Threads = None,
+    scheduler: options.Scheduler = None,
+    cluster: options.Cluster = None,
+    label_minutes: options.LabelMinutes = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Label structures with a reference. Repeat the command to resume it."""
@@ -47,6 +72,11 @@ def label(
             reference,
             charge=charge,
             spin=spin,
+            workers=workers,
+            threads=threads,
+            scheduler=scheduler,
+            cluster=cluster,
+            label_minutes=label_minutes,
             overwrite=overwrite,
             progress=lambda done, total: show(done / total, f"frame {done} of {total}"),
         )

@@ -32,13 +32,15 @@ class ConsoleHandler(logging.Handler):
 def progress_line() -> Iterator[Callable[[float, str], None]]:
     """Give a function of the share done and a status; it adds the time left."""
     first: tuple[float, float] | None = None
-    due = 0.0
+    due = last = 0.0
     live = Live(console=_err, auto_refresh=False)
 
     def show(done: float, status: str) -> None:
-        nonlocal first, due
+        nonlocal first, due, last
         now = time.monotonic()
-        first = first or (now, done)
+        if first is None or done < last:  # Each stage of a job has its own pace.
+            first = now, done
+        last = done
         if now < due and done < 1:
             return
         if done > first[1]:

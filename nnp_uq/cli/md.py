@@ -61,7 +61,7 @@ def md(
     config: options.Config = None,
 ) -> None:
     """Run molecular dynamics. Repeat the command to resume it."""
-    from nnp_uq.report.timeline import plot_timeline
+    from nnp_uq.reports.timeline import plot_timeline
     from nnp_uq.workflows.run_folder import StepRecord
     from nnp_uq.workflows.run_settings import MDSettings
 

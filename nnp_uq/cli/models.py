@@ -75,8 +75,8 @@ def evaluate(
 ) -> None:
     """Score a model's errors and uncertainties on labelled frames."""
     from nnp_uq.files import check_output, write_text
-    from nnp_uq.report.evaluation import plot_evaluation
-    from nnp_uq.report.figures import check_picture_name
+    from nnp_uq.reports.evaluation import plot_evaluation
+    from nnp_uq.reports.figures import check_picture_name
 
     for path in filter(None, (json_file, plot)):
         check_output(path, overwrite, model, *data)

@@ -19,11 +19,21 @@ EnergyKey = Annotated[str | None, Option(help="Name of the energy label, in eV."
 ForcesKey = Annotated[str | None, Option(help="Name of the forces label, in eV/Å.")]
 StressKey = Annotated[str | None, Option(help="Name of the stress label, in eV/Å³, ASE's sign.")]
 VirialKey = Annotated[str | None, Option(help="Name of the virial label: −stress × volume, eV.")]
+Workers = Annotated[int | None, Option(help="Local processes. Default: one for each core.")]
+Threads = Annotated[int | None, Option(help="Of each worker. Default: its share of the cores.")]
+Scheduler = Annotated[
+    str | None, Option(help="Address of a Dask scheduler, to run on its workers.")
+]
+Cluster = Annotated[Path | None, Option(help="YAML file of Slurm or PBS jobs to start as workers.")]
+LabelMinutes = Annotated[float | None, Option(help="Give up on a label after this time.")]
 REFERENCE_HELP = (
     "functional/basis for PySCF, xtb, emt, or a YAML file that names an ASE calculator."
 )
 
-_PATHS = ("structure", "model", "start_from", "replay", "reference")
+_PATHS = ("structure", "structures", "cluster", "model", "start_from", "replay", "reference")
+_RECORDS = ("format_version", "command", "inputs")
+# A flag displaces the file's choice among these.
+_RIVALS = ({"threshold", "tolerance"}, {"workers", "scheduler", "cluster"})
 
 
 def given(**flags: Any) -> dict[str, Any]:
@@ -38,10 +48,10 @@ def configured(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
 
     values = read_yaml(config)
     if "format_version" in values:  # A run folder's run.yaml serves as a configuration too.
-        values = {k: v for k, v in values.items() if k not in ("format_version", "inputs")}
-    for flag, rival in (("threshold", "tolerance"), ("tolerance", "threshold")):
-        if flag in flags:
-            values.pop(rival, None)
+        values = {k: v for k, v in values.items() if k not in _RECORDS}
+    for rivals in _RIVALS:
+        if rivals & flags.keys():
+            values = {name: value for name, value in values.items() if name not in rivals}
     for name in _PATHS:
         value = values.get(name)
         if isinstance(value, list):

@@ -12,6 +12,10 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from nnp_uq.data.graph import Pairs, find_pairs
 from nnp_uq.errors import InputError
 
+# A small frame's search costs a good part of its training step. A large one's costs little, and
+# its pairs would fill the memory.
+_MOST_KEPT_PAIRS = 400
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:
@@ -40,11 +44,12 @@ class Frame:
         return len(self) == 1 and (named or not self.atoms.pbc.any())
 
     def pairs(self, cutoff: float) -> Pairs:
-        """Found once, and kept."""
-        if cutoff not in self._pairs:
+        if (pairs := self._pairs.get(cutoff)) is None:
             with naming(self.origin):
-                self._pairs[cutoff] = find_pairs(self.atoms, cutoff)
-        return self._pairs[cutoff]
+                pairs = find_pairs(self.atoms, cutoff)
+            if len(pairs.first) <= _MOST_KEPT_PAIRS:
+                self._pairs[cutoff] = pairs
+        return pairs
 
     def results(self) -> dict[str, float | np.ndarray]:
         """The labels as an ASE calculator would hold them."""

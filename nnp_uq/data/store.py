@@ -91,8 +91,11 @@ class LabelStore:
 
     def _write(self, frame: Frame) -> None:
         # ASE takes no key that is not finite, or whose text looks like a number.
-        keys = {k: v for k, v in frame.notes.items() if isinstance(v, str) or np.isfinite(v)}
-        data = {"config_type": frame.config_type} if "config_type" in frame.atoms.info else {}
+        data: dict[str, Any] = {k: v for k, v in frame.notes.items() if isinstance(v, np.ndarray)}
+        single = {k: v for k, v in frame.notes.items() if k not in data}
+        keys = {k: v for k, v in single.items() if isinstance(v, str) or np.isfinite(v)}
+        if "config_type" in frame.atoms.info:
+            data["config_type"] = frame.config_type
         atoms = frame.to_atoms()
         atoms.set_constraint()
         with _as_os_error(self.path):

@@ -12,10 +12,13 @@ import numpy as np
 from ase import Atoms
 from ase.io.formats import filetype, ioformats, open_with_compression
 
+from nnp_uq.data.frames import Frame
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 
 _DATABASE_FORMATS = ("db", "json")
+_OWN_ARRAYS = {"numbers", "positions", "momenta", "masses", "tags"}
+_OWN_ARRAYS |= {"initial_magmoms", "initial_charges"}
 
 
 def read_structures(path: PathLike) -> list[Atoms]:
@@ -42,6 +45,19 @@ def read_structures(path: PathLike) -> list[Atoms]:
     for index, atoms in enumerate(structures):
         _check(atoms, f"{path}, frame {index}")
     return structures
+
+
+def read_unlabelled(path: PathLike) -> list[Frame]:
+    """As frames that know their place in the file. Any labels stay with the atoms, unread."""
+    return [Frame(a, origin=f"{path}, frame {i}") for i, a in enumerate(read_structures(path))]
+
+
+def starting_point(structure: Atoms) -> Atoms:
+    """A copy without labels and predictions, which would go stale once it moves."""
+    atoms = structure.copy()
+    atoms.info = {name: atoms.info[name] for name in ("charge", "spin") if name in atoms.info}
+    atoms.arrays = {name: values for name, values in atoms.arrays.items() if name in _OWN_ARRAYS}
+    return atoms
 
 
 def _read(path: Path) -> list[Atoms]:

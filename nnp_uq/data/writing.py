@@ -2,13 +2,22 @@
 
 import io
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import ase.io
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
+from nnp_uq.errors import InputError
+from nnp_uq.files import PathLike
+
 _STANDARD = ("energy", "forces", "stress")
+
+
+def check_xyz_name(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in (".xyz", ".extxyz"):
+        raise InputError(f"{path} is written as extended XYZ, so end it in .xyz")
 
 
 def to_extxyz(atoms: Atoms, results: Mapping[str, Any]) -> str:

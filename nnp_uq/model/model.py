@@ -62,6 +62,10 @@ class Model:
                 f"the model has not seen {_symbols(unseen)}: it knows {_symbols(self.elements)}"
             )
 
+    def check_calibrated(self) -> None:
+        if not self.calibration.is_established:
+            raise InputError("the model is not calibrated, so no threshold can vouch for it")
+
     def check_state(self, charge: int | None, spin: int | None) -> None:
         """The network is blind to charge and spin: it has those of its labels."""
         level = self.level or {}

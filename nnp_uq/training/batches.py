@@ -9,13 +9,14 @@ from ase.stress import voigt_6_to_full_3x3_stress
 from torch import Tensor
 
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.graph import Graph, Pairs, build_graph
+from nnp_uq.data.graph import Graph, build_graph
 
 
 class Example(NamedTuple):
     """A frame ready for batching. A missing label is zero, with a zero in `present`."""
 
-    pairs: Pairs
+    frame: Frame
+    cutoff: float
     energy: float  # without the element offsets
     forces: np.ndarray
     virial: np.ndarray  # dE/dε
@@ -36,11 +37,11 @@ class Targets(NamedTuple):
 
 
 def to_example(frame: Frame, cutoff: float, offsets: np.ndarray) -> Example:
-    pairs = frame.pairs(cutoff)
     energy, forces, stress = frame.energy, frame.forces, frame.stress
     return Example(
-        pairs,
-        0.0 if energy is None else energy - offsets[pairs.numbers].sum(),
+        frame,
+        cutoff,
+        0.0 if energy is None else energy - offsets[frame.atoms.numbers].sum(),
         np.zeros((len(frame), 3)) if forces is None else forces,
         np.zeros((3, 3))
         if stress is None
@@ -64,7 +65,8 @@ def collate(
         tensor([example.virial for example in examples]),
         tensor([example.present for example in examples]),
     )
-    return build_graph([example.pairs for example in examples]).to(device, dtype), targets
+    graph = build_graph([example.frame.pairs(example.cutoff) for example in examples])
+    return graph.to(device, dtype), targets
 
 
 def shuffled(examples: Sequence[Example], random: np.random.Generator) -> Iterator[Example]:

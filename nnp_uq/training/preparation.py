@@ -46,7 +46,7 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
     start = None if settings.start_from is None else _starting_model(settings)
     shape = settings.shape if start is None else start.shape
     for frame in frames:
-        frame.pairs(shape.cutoff)
+        frame.pairs(shape.cutoff)  # A bad geometry is refused now, not hours into the training.
 
     inherits = start is not None and settings.replay and _same_level(start, level, frames)
     training, held = hold_out(frames, settings.held_out, start.replay if start else ())

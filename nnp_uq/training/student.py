@@ -88,6 +88,11 @@ class Student:
     def model(self) -> Model | None:
         return None if self._evaluator is None else self._evaluator.model
 
+    @property
+    def evaluator(self) -> Evaluator:
+        assert self._evaluator is not None
+        return self._evaluator
+
     def predict(self, atoms: Atoms) -> Prediction | None:
         """None for a structure with an element that the model has yet to see."""
         if self._evaluator is None or not self._evaluator.model.knows(atoms.numbers):
@@ -110,10 +115,10 @@ class Student:
             self._evaluator.use(self._with_replay(model, extra))
         self._extra, self._is_verified = extra, True
 
-    def begin(self, store: LabelStore) -> None:
-        """Make the first model, from all the labels at hand."""
+    def begin(self, store: LabelStore, rows: int | None = None) -> None:
+        """Make the first model, from the imported labels and the store's first `rows`, or all."""
         assert self._settings is not None and store.level is not None
-        frames = [*self._extra, *store.frames()]
+        frames = [*self._extra, *store.frames()[:rows]]
         model = untrained_model(frames, self._settings, store.level, self._seed, self._weights)
         self._evaluator = Evaluator(model, *self._options)
         self.study(frames, as_trial=False)

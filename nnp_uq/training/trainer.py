@@ -17,6 +17,7 @@ from nnp_uq.model.potential import Potential
 from nnp_uq.training.batches import Example, collate
 from nnp_uq.training.settings import OptimiserSettings
 from nnp_uq.training.soap import Soap
+from nnp_uq.training.split import spread
 from nnp_uq.training.step import Gradient, training
 from nnp_uq.uncertainty.sngp import bound_spectral_norm
 
@@ -28,8 +29,9 @@ _MEMORY_FACTOR = 4
 def new_potential(shape: Architecture, frames: Sequence[Frame], seed: int) -> Potential:
     """Untrained, and scaled so that its messages and forces start at the size of the data's."""
     potential = Potential(shape, seed=seed)
-    pairs = sum(len(frame.pairs(shape.cutoff).first) for frame in frames)
-    neighbours = 2 * pairs / sum(map(len, frames))
+    sample = spread(frames, 2000)
+    pairs = sum(len(frame.pairs(shape.cutoff).first) for frame in sample)
+    neighbours = 2 * pairs / sum(map(len, sample))
     potential.network.message_scale.fill_(min(1.0, 2.5 / math.sqrt(neighbours + 1)))
     if forces := [frame.forces for frame in frames if frame.forces is not None]:
         size = np.sqrt(np.mean(np.concatenate(forces) ** 2))

@@ -39,7 +39,7 @@ def audit(
 ) -> Verdict:
     """Add `checks` checks, by default as many as the verdict needs, and return the new verdict."""
     folder = RunFolder(run)
-    if (settings := folder.read_settings()) is None:
+    if (settings := folder.read_settings("md")) is None:
         raise InputError(f"{run} is not a run folder")
     if (checks is not None and checks < 0) or not (tolerance is None or tolerance > 0):
         raise InputError("checks cannot be negative, and the tolerance must be above 0")

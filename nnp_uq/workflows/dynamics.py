@@ -15,7 +15,7 @@ from ase.md.nose_hoover_chain import MTKNPT, IsotropicMTKNPT, NoseHooverChainNVT
 from ase.md.verlet import VelocityVerlet
 
 from nnp_uq.errors import InputError
-from nnp_uq.workflows.run_settings import MDSettings
+from nnp_uq.workflows.run_settings import DynamicsSettings
 
 _CHAIN = ("_thermostat._eta", "_thermostat._p_eta")
 _CHAINS = (*_CHAIN, "_barostat._xi", "_barostat._p_xi")
@@ -26,7 +26,7 @@ _VARIABLES = {
 }
 
 
-def check_structure(atoms: Atoms, settings: MDSettings) -> None:
+def check_structure(atoms: Atoms, settings: DynamicsSettings) -> None:
     if settings.is_npt and not atoms.pbc.all():
         raise InputError("NPT needs a cell that is periodic in all three directions")
     if settings.is_npt and atoms.constraints:
@@ -35,7 +35,7 @@ def check_structure(atoms: Atoms, settings: MDSettings) -> None:
         raise InputError("the constraints leave nothing free to move")
 
 
-def degrees_of_freedom(start: Atoms, settings: MDSettings) -> int:
+def degrees_of_freedom(start: Atoms, settings: DynamicsSettings) -> int:
     """Those that hold heat. Translation and rotation that were taken out never come back."""
     conserved = 0
     if _stands_still(start, settings):
@@ -43,7 +43,7 @@ def degrees_of_freedom(start: Atoms, settings: MDSettings) -> int:
     return start.get_number_of_degrees_of_freedom() - conserved
 
 
-def start_momenta(atoms: Atoms, settings: MDSettings, random: np.random.Generator) -> None:
+def start_momenta(atoms: Atoms, settings: DynamicsSettings, random: np.random.Generator) -> None:
     """Keep the structure's own momenta; otherwise draw them at the temperature."""
     stands_still = _stands_still(atoms, settings)
     if not atoms.get_momenta().any():
@@ -53,7 +53,7 @@ def start_momenta(atoms: Atoms, settings: MDSettings, random: np.random.Generato
         _stop_drift_and_spin(atoms)
 
 
-def _stands_still(start: Atoms, settings: MDSettings) -> bool:
+def _stands_still(start: Atoms, settings: DynamicsSettings) -> bool:
     is_thrown = settings.integrator == "nve" and start.get_momenta().any()
     return not (
         settings.integrator == "langevin" or is_thrown or start.constraints or len(start) < 2
@@ -73,7 +73,7 @@ def _stop_drift_and_spin(atoms: Atoms) -> None:
 
 class Dynamics:
     def __init__(
-        self, atoms: Atoms, settings: MDSettings, random: np.random.Generator, freedom: int
+        self, atoms: Atoms, settings: DynamicsSettings, random: np.random.Generator, freedom: int
     ) -> None:
         self._atoms, self._settings, self._freedom = atoms, settings, freedom
         self._integrator: Any = _integrator(atoms, settings, random)
@@ -119,7 +119,7 @@ class Dynamics:
         setattr(attrgetter(owner)(self._integrator) if owner else self._integrator, name, value)
 
 
-def _integrator(atoms: Atoms, settings: MDSettings, random: np.random.Generator) -> Any:
+def _integrator(atoms: Atoms, settings: DynamicsSettings, random: np.random.Generator) -> Any:
     timestep, damping = settings.timestep * units.fs, settings.damping * units.fs
     kelvin = settings.highest_temperature  # It sets the chains' masses, which a ramp leaves alone.
     match settings.integrator:

@@ -1,20 +1,25 @@
 """Labelling the structures of a file with a reference."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.calculators.labeller import Labeller
-from nnp_uq.calculators.references import Reference, level_of
-from nnp_uq.data.frames import Frame, naming
-from nnp_uq.data.graph import find_pairs
-from nnp_uq.data.level import check_same_level
-from nnp_uq.data.structures import read_structures
+from nnp_uq.calculators.references import Reference
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.structures import read_unlabelled
 from nnp_uq.data.writing import to_extxyz
-from nnp_uq.errors import InputError, ReferenceFailed
+from nnp_uq.errors import InputError
+from nnp_uq.executors.child import Failure
+from nnp_uq.executors.choice import open_executor
+from nnp_uq.executors.executor import Executor
+from nnp_uq.executors.settings import ExecutorSettings
 from nnp_uq.files import PathLike, check_output, exclusive, write_text
+from nnp_uq.workflows.labelling import BatchLabeller, common_level
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,12 @@ def label(
     spin: int | None = None,
     overwrite: bool = False,
     progress: Callable[[int, int], None] | None = None,
+    **executor: Any,
 ) -> Labelling:
     """Commit each result to a label store as it comes; a repeated call computes only what lacks.
 
     An `output` that ends in .xyz is written at the end, from a store of the same name in .db.
+    `ExecutorSettings` lists the other keywords.
     """
     output = Path(output)
     as_text = output.suffix.lower() in (".xyz", ".extxyz")
@@ -46,34 +53,37 @@ def label(
     path = output.with_suffix(".db")
     check_output(output, overwrite or not as_text, structures)
     check_output(path, True, structures)
+    where, named = ExecutorSettings.parse(executor), None
     if isinstance(reference, str | Path):
-        reference = Reference.named(str(reference)).with_state(charge, spin).build()
+        named = Reference.named(str(reference)).with_state(charge, spin)
+        reference = named.build()
     elif charge is not None or spin is not None:
         raise InputError("set the charge and spin on the calculator itself")
+    elif where != ExecutorSettings():
+        raise InputError("a calculator runs in this process: for workers, give its name or file")
 
-    images = read_structures(structures)
-    levels = []
-    for index, atoms in enumerate(images):
-        with naming(f"{structures}, frame {index}"):
-            find_pairs(atoms, cutoff=1.0)
-            levels.append(level_of(reference, atoms))
-            check_same_level(levels[0], levels[-1], "frame 0", "this frame")
+    frames = read_unlabelled(structures)
+    level, images = common_level(reference, frames), [frame.atoms for frame in frames]
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    frames: list[Frame] = []
-    failed, labeller = {}, Labeller(reference, path)
-    with exclusive(path.with_name(f".{path.name}.lock"), path):
-        labeller.open(levels[0])
-        for index, atoms in enumerate(images):
-            try:
-                frames.append(labeller.label(atoms))
-            except ReferenceFailed as error:
-                failed[index] = str(error)
+    texts, failed, labeller = {}, {}, Labeller(reference, path)
+    with (
+        exclusive(path.with_name(f".{path.name}.lock"), path),
+        open_executor(where) if named else closing(Executor()) as runner,
+    ):
+        labeller.open(level)
+        results = BatchLabeller(labeller, runner, named, where.label_minutes).label(images)
+        for done, (index, result) in enumerate(results, start=1):
+            if isinstance(result, Failure):
+                failed[index] = result.cause
+            elif as_text:
+                texts[index] = _as_text(result)
             if progress is not None:
-                progress(index + 1, len(images))
+                progress(done, len(images))
     if as_text and not failed:
-        write_text(output, "".join(map(_as_text, frames)))
-    return Labelling(path, labeller.calls, len(frames) - labeller.calls, failed)
+        write_text(output, "".join(texts[index] for index in range(len(images))))
+    reused = len(images) - len(failed) - labeller.calls
+    return Labelling(path, labeller.calls, reused, dict(sorted(failed.items())))
 
 
 def _as_text(frame: Frame) -> str:

@@ -10,7 +10,7 @@ from ase import Atoms
 
 from nnp_uq import allocation
 from nnp_uq.errors import BlowUp
-from nnp_uq.workflows.run_settings import MDSettings
+from nnp_uq.workflows.run_settings import DynamicsSettings, MDSettings
 
 # Of the longest recent call: an SCF can take more cycles than any before it.
 _CALL_MARGIN = 1.5
@@ -28,14 +28,38 @@ class Stop(Exception):
         self.status = status
 
 
-class Limits:
+def deadline(started: float, minutes: float | None) -> float:
+    return min(
+        started + 60 * (minutes or np.inf),
+        time.monotonic() + allocation.seconds_left() - _SECONDS_TO_LEAVE_SLURM,
+    )
+
+
+class Ground:
+    """Raises `BlowUp` for dynamics that has left it."""
+
+    def __init__(self, settings: DynamicsSettings, start: Atoms) -> None:
+        self._dynamics, self._start_volume = settings, start.cell.volume
+
+    def check_geometry(self, atoms: Atoms, earlier_positions: np.ndarray) -> None:
+        moves = np.linalg.norm(atoms.positions - earlier_positions, axis=1)
+        if not moves.max() < _LONGEST_MOVE:
+            atom = int(moves.argmax())
+            raise _blown_up(
+                f"atom {atom} ({atoms.symbols[atom]}) moved {moves[atom]:.3g} Å at once"
+            )
+        if self._dynamics.is_npt and atoms.cell.volume > _LARGEST_SWELLING * self._start_volume:
+            raise _blown_up(f"the cell has grown {_LARGEST_SWELLING:.0f}-fold")
+
+    def check_temperature(self, kelvin: float) -> None:
+        if not kelvin <= (limit := self._dynamics.temperature_limit):
+            raise _blown_up(f"it reached {kelvin:.0f} K, past the max_temperature of {limit:.0f} K")
+
+
+class Limits(Ground):
     def __init__(self, settings: MDSettings, start: Atoms, started: float) -> None:
-        self._settings = settings
-        self._start_volume = start.cell.volume
-        self._deadline = min(
-            started + 60 * (settings.minutes or np.inf),
-            time.monotonic() + allocation.seconds_left() - _SECONDS_TO_LEAVE_SLURM,
-        )
+        super().__init__(settings, start)
+        self._settings, self._deadline = settings, deadline(started, settings.minutes)
         self._handoffs: deque[bool] = deque(maxlen=_HANDOFF_WINDOW)
 
     def check_time(self) -> None:
@@ -48,20 +72,6 @@ class Limits:
         needed = _CALL_MARGIN * max(durations, default=0.0) + update_seconds
         if time.monotonic() + needed > self._deadline:
             raise Stop(f"the next reference call needs {needed:.0f} s, more than is left", "paused")
-
-    def check_geometry(self, atoms: Atoms, earlier_positions: np.ndarray) -> None:
-        moves = np.linalg.norm(atoms.positions - earlier_positions, axis=1)
-        if not moves.max() < _LONGEST_MOVE:
-            atom = int(moves.argmax())
-            raise _blown_up(
-                f"atom {atom} ({atoms.symbols[atom]}) moved {moves[atom]:.3g} Å at once"
-            )
-        if self._settings.is_npt and atoms.cell.volume > _LARGEST_SWELLING * self._start_volume:
-            raise _blown_up(f"the cell has grown {_LARGEST_SWELLING:.0f}-fold")
-
-    def check_temperature(self, kelvin: float) -> None:
-        if not kelvin <= (limit := self._settings.temperature_limit):
-            raise _blown_up(f"it reached {kelvin:.0f} K, past the max_temperature of {limit:.0f} K")
 
     def check_handoffs(self, is_handoff: bool) -> None:
         settings = self._settings

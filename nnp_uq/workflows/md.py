@@ -1,7 +1,6 @@
 """Molecular dynamics that watches its uncertainty, or hands off to a reference and learns."""
 
 import logging
-import shutil
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -12,9 +11,9 @@ from ase import Atoms
 from nnp_uq.calculators import AdaptiveCalculator, NNPCalculator
 from nnp_uq.data.frames import naming
 from nnp_uq.data.graph import find_pairs
-from nnp_uq.data.structures import read_structures
+from nnp_uq.data.structures import read_structures, starting_point
 from nnp_uq.errors import InputError
-from nnp_uq.files import PathLike, replacing
+from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model
 from nnp_uq.workflows.dynamics import check_structure
 from nnp_uq.workflows.md_loop import Loop
@@ -31,16 +30,14 @@ def run_md(
 ) -> Summary:
     """Run, or resume, the run in the folder `output`. `MDSettings` lists the keywords."""
     started, folder = time.monotonic(), RunFolder(output)
-    resolved = MDSettings.parse(settings).resolved(folder.read_settings() or {})
+    resolved = MDSettings.parse(settings).resolved(folder.read_settings("md") or {})
     atoms = _start_structure(resolved)
     calculator = _calculator(resolved, folder, atoms)
-    inputs = identify_inputs(resolved, atoms)
+    inputs = identify_inputs([atoms], resolved.model, resolved.start_from)
     with folder.claimed():
         checkpoint = check_resume(folder, resolved, inputs)
-        folder.write_settings(resolved, inputs)
-        if resolved.model is not None and not folder.model.exists():
-            with replacing(folder.model) as scratch:
-                shutil.copyfile(resolved.model, scratch)
+        folder.write_settings(resolved, inputs, "md")
+        folder.adopt(resolved.model)
         with closing(Logs(folder, checkpoint)) as logs:
             return Loop(resolved, folder, logs, atoms, calculator, checkpoint, started).run(
                 progress
@@ -51,19 +48,7 @@ def _start_structure(settings: MDSettings) -> Atoms:
     structures = read_structures(settings.structure)
     if len(structures) > 1:
         log.warning("%s has %d frames: starting from the last", settings.structure, len(structures))
-    atoms = structures[-1].copy()
-    # Labels and predictions of the first geometry would go stale in every frame written.
-    atoms.info = {name: atoms.info[name] for name in ("charge", "spin") if name in atoms.info}
-    kept = (
-        "numbers",
-        "positions",
-        "momenta",
-        "masses",
-        "tags",
-        "initial_magmoms",
-        "initial_charges",
-    )
-    atoms.arrays = {name: values for name, values in atoms.arrays.items() if name in kept}
+    atoms = starting_point(structures[-1])
     with naming(str(settings.structure)):
         find_pairs(atoms, cutoff=1.0)
         check_structure(atoms, settings)

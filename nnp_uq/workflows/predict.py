@@ -1,19 +1,21 @@
 """A model's predictions for the structures of a file."""
 
+import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ase import Atoms
 
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
-from nnp_uq.data.frames import Frame
-from nnp_uq.data.structures import read_structures
-from nnp_uq.data.writing import to_extxyz
+from nnp_uq.data.constraints import free_atoms
+from nnp_uq.data.structures import read_unlabelled
+from nnp_uq.data.writing import check_xyz_name, to_extxyz
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, check_output, replacing
 from nnp_uq.model.file import load_model
+
+log = logging.getLogger(__name__)
 
 _COLUMNS = ("energies", "nu", "alpha", "beta", "epistemic", "aleatoric", "force_error_bound")
 
@@ -24,23 +26,36 @@ def predict(
     output: PathLike,
     *,
     coverage: float = 0.9,
+    threshold: float | None = None,
     backend: BackendName = "auto",
     device: str = "auto",
     overwrite: bool = False,
 ) -> int:
-    """Write extended XYZ with predictions and uncertainties; return the number of frames."""
+    """Write extended XYZ with predictions and uncertainties; return the number of frames.
+
+    With a `threshold`, frames in which a free atom's `epistemic` passes it are left out.
+    """
     check_output(output, overwrite, model, structures)
-    if Path(output).suffix.lower() not in (".xyz", ".extxyz"):
-        raise InputError(f"{output}: predictions are written as extended XYZ, so end it in .xyz")
+    check_xyz_name(output)
+    if not (threshold is None or threshold >= 0):
+        raise InputError(f"the threshold must be 0 or more, in eV/Å, not {threshold}")
     evaluator = Evaluator(load_model(model), backend, device, coverage=coverage)
-    frames = [
-        Frame(atoms, origin=f"{structures}, frame {index}")
-        for index, atoms in enumerate(read_structures(structures))
-    ]
+    if threshold is not None:
+        evaluator.model.check_calibrated()
+    frames = read_unlabelled(structures)
+    written = 0
     with replacing(output) as scratch, scratch.open("w", encoding="utf-8") as file:
-        for frame, prediction in zip(frames, evaluator.predict_frames(frames), strict=True):
-            file.write(_annotated(frame.atoms, prediction.results()))
-    return len(frames)
+        for index, prediction in enumerate(evaluator.predict_frames(frames)):
+            atoms = frames[index].atoms
+            if threshold is not None:
+                if not prediction.epistemic[free_atoms(atoms)].max(initial=0) <= threshold:
+                    continue
+                atoms.info["pool_index"] = index
+            file.write(_annotated(atoms, prediction.results()))
+            written += 1
+    if written < len(frames):
+        log.info("%d of %d frames are too uncertain", len(frames) - written, len(frames))
+    return written
 
 
 def _annotated(source: Atoms, results: Mapping[str, Any]) -> str:

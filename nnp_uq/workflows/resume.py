@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ase import Atoms
 
 from nnp_uq.data.store import fingerprint
 from nnp_uq.errors import InputError
+from nnp_uq.settings import Settings
 from nnp_uq.workflows.run_folder import Checkpoint, RunFolder
 from nnp_uq.workflows.run_settings import MDSettings
 
@@ -20,40 +23,52 @@ _FIXED = (
 )
 
 
-def identify_inputs(settings: MDSettings, atoms: Atoms) -> dict[str, Any]:
+def identify_inputs(
+    structures: Sequence[Atoms], model: Path | None, start_from: Path | None
+) -> dict[str, Any]:
     """By content, so that a run can be moved with its inputs."""
-    files = {"model": settings.model, "start_from": settings.start_from}
+    files = {"model": model, "start_from": start_from}
+    contents: dict[str, bytes | None] = {"structure": b"".join(map(_described, structures))}
+    contents |= {name: path.read_bytes() if path else None for name, path in files.items()}
+    return {name: data and hashlib.sha256(data).hexdigest() for name, data in contents.items()}
+
+
+def _described(atoms: Atoms) -> bytes:
     # Masses, momenta and constraints too: the checkpoint would overrule a change, or half of one.
     parts = [
         fingerprint(atoms),
         [atoms.arrays.get(name) for name in ("masses", "momenta", "initial_magmoms")],
         [constraint.todict() for constraint in atoms.constraints],
     ]
-    structure = {"structure": json.dumps(parts, default=lambda value: value.tolist()).encode()}
-    contents = structure | {name: path and path.read_bytes() for name, path in files.items()}
-    return {name: data and hashlib.sha256(data).hexdigest() for name, data in contents.items()}
+    return json.dumps(parts, default=lambda value: value.tolist()).encode()
+
+
+def check_same_run(
+    folder: RunFolder, settings: Settings, inputs: dict[str, Any], fixed: Sequence[str]
+) -> None:
+    if (earlier := folder.read_settings()) is None:
+        return
+    now = settings.model_dump()
+    for name in fixed:
+        if earlier.get(name) != now[name]:
+            raise InputError(
+                f"{folder.path} was started with {name} = {earlier.get(name)}, which cannot change "
+                f"to {now[name]} on resume: keep it, or choose a new folder"
+            )
+    preset = earlier.get("learning", {}).get("preset")
+    if folder.model.exists() and preset != now["learning"]["preset"]:
+        raise InputError(f"{folder.path} has a model already, whose preset cannot change")
+    for name, identity in inputs.items():
+        if earlier.get("inputs", {}).get(name) != identity:
+            raise InputError(f"{folder.path} was started from another {name}: choose a new folder")
 
 
 def check_resume(
     folder: RunFolder, settings: MDSettings, inputs: dict[str, Any]
 ) -> Checkpoint | None:
     """The checkpoint to go on from, if there is one; an error if this is another run."""
-    earlier = folder.read_settings()
-    if earlier is None:
-        return None
     checkpoint = folder.read_checkpoint()
-    for name in _FIXED if checkpoint else ():
-        if earlier.get(name) != getattr(settings, name):
-            raise InputError(
-                f"{folder.path} was started with {name} = {earlier.get(name)}, which cannot change "
-                f"to {getattr(settings, name)} on resume: keep it, or choose a new folder"
-            )
-    preset = earlier.get("learning", {}).get("preset")
-    if folder.model.exists() and preset != settings.learning.preset:
-        raise InputError(f"{folder.path} has a model already, whose preset cannot change")
-    for name, identity in inputs.items():
-        if earlier.get("inputs", {}).get(name) != identity:
-            raise InputError(f"{folder.path} was started from another {name}: choose a new folder")
+    check_same_run(folder, settings, inputs, _FIXED if checkpoint else ())
     if checkpoint is not None and checkpoint.step > settings.steps:
         raise InputError(
             f"{folder.path} has already run {checkpoint.step} steps, and steps is the run's total"

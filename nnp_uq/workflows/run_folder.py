@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
@@ -15,9 +16,8 @@ import yaml
 
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
-from nnp_uq.files import SCRATCH_PREFIX, PathLike, exclusive, write_text
-from nnp_uq.settings import read_yaml
-from nnp_uq.workflows.run_settings import MDSettings
+from nnp_uq.files import SCRATCH_PREFIX, PathLike, exclusive, replacing, write_text
+from nnp_uq.settings import Settings, read_yaml
 from nnp_uq.workflows.summary import Audit, Summary, Tally
 
 FORMAT_VERSION = 1
@@ -81,6 +81,8 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.json"
         self.audit = self.path / "audit.json"
         self.stopped = self.path / "stopped.xyz"
+        self.rounds = self.path / "rounds.json"
+        self.failed = self.path / "failed.xyz"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -98,7 +100,8 @@ class RunFolder:
                 leftover.unlink()
             yield
 
-    def read_settings(self) -> dict[str, Any] | None:
+    def read_settings(self, command: str | None = None) -> dict[str, Any] | None:
+        """With a `command`, the folder of another is refused."""
         if not self.settings.exists():
             return None
         values = read_yaml(self.settings)
@@ -106,11 +109,19 @@ class RunFolder:
             raise InputError(f"{self.path} holds other files and is no run: choose a new folder")
         if values["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.path} was written by a newer nnp-uq: upgrade to open it")
+        if command not in (None, own := values.setdefault("command", "md")):
+            raise InputError(f"{self.path} is a run of `{own}`, not of `{command}`")
         return values
 
-    def write_settings(self, settings: MDSettings, inputs: Mapping[str, Any]) -> None:
-        values = {"format_version": FORMAT_VERSION, **settings.model_dump(mode="json")}
-        values["inputs"] = dict(inputs)
+    def adopt(self, model: Path | None) -> None:
+        """Keep a copy of the model that the run starts from, unless it has one already."""
+        if model is not None and not self.model.exists():
+            with replacing(self.model) as scratch:
+                shutil.copyfile(model, scratch)
+
+    def write_settings(self, settings: Settings, inputs: Mapping[str, Any], command: str) -> None:
+        values = {"format_version": FORMAT_VERSION, "command": command}
+        values |= settings.model_dump(mode="json") | {"inputs": dict(inputs)}
         write_text(self.settings, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
     def read_checkpoint(self) -> Checkpoint | None:

@@ -18,8 +18,7 @@ Integrator = Literal["langevin", "bussi", "nose-hoover", "npt", "npt-anisotropic
 _TOO_HOT, _LEAST_TOO_HOT = 10, 5000.0
 
 
-class MDSettings(Settings):
-    structure: Path
+class DynamicsSettings(Settings):
     steps: int = Field(ge=0)
     temperature: float = Field(ge=0)  # K
     final_temperature: float | None = Field(None, ge=0)
@@ -30,44 +29,7 @@ class MDSettings(Settings):
     damping: float = Field(100.0, gt=0)  # fs
     pressure: float | None = None  # GPa
     pressure_damping: float = Field(1000.0, gt=0)  # fs
-    model: Path | None = None
-    start_from: Path | None = None
-    reference: Reference | None = None
-    charge: int | None = None
-    spin: int | None = Field(None, ge=0)
-    tolerance: float | None = Field(None, gt=0)  # eV/Å
-    threshold: float | None = Field(None, ge=0)  # eV/Å
-    spot_checks: float | None = Field(None, ge=0, le=1)  # share of the accepted steps
-    learn: bool = True
-    replay: tuple[Path, ...] = ()
-    learning: LearningSettings = LearningSettings()
-    max_calls: int | None = Field(None, ge=0)  # of the whole run
-    minutes: float | None = Field(None, gt=0)  # of each invocation
     max_temperature: float | None = Field(None, gt=0)
-    max_handoff_share: float = Field(0.9, gt=0, le=1)
-    interval: int = Field(10, ge=1)
-    seed: int = Field(0, ge=0)
-    backend: BackendName = "auto"
-    device: str = "auto"
-    dtype: Literal["float32", "float64"] = "float32"
-
-    @field_validator("reference", mode="before")
-    @classmethod
-    def _by_name(cls, value: Any) -> Any:
-        return Reference.named(str(value)) if isinstance(value, str | Path) else value
-
-    @model_validator(mode="after")
-    def _has_forces(self) -> Self:
-        if self.model is None and self.reference is None:
-            raise ValueError("give a model, a reference, or both")
-        if self.model is None and not self.learn:
-            raise ValueError("a run that does not learn needs a model")
-        if self.threshold is not None and self.tolerance is not None:
-            raise ValueError("give a threshold or a tolerance, not both")
-        for name in ("tolerance", "spot_checks", "start_from", "replay"):
-            if getattr(self, name) and self.reference is None:
-                raise ValueError(f"{name} needs a reference")
-        return self
 
     @model_validator(mode="after")
     def _fits_the_integrator(self) -> Self:
@@ -99,6 +61,47 @@ class MDSettings(Settings):
             return self.temperature
         done = min(step / self.ramp_steps, 1.0)
         return (1 - done) * self.temperature + done * self.final_temperature
+
+
+class MDSettings(DynamicsSettings):
+    structure: Path
+    model: Path | None = None
+    start_from: Path | None = None
+    reference: Reference | None = None
+    charge: int | None = None
+    spin: int | None = Field(None, ge=0)
+    tolerance: float | None = Field(None, gt=0)  # eV/Å
+    threshold: float | None = Field(None, ge=0)  # eV/Å
+    spot_checks: float | None = Field(None, ge=0, le=1)  # share of the accepted steps
+    learn: bool = True
+    replay: tuple[Path, ...] = ()
+    learning: LearningSettings = LearningSettings()
+    max_calls: int | None = Field(None, ge=0)  # of the whole run
+    minutes: float | None = Field(None, gt=0)  # of each invocation
+    max_handoff_share: float = Field(0.9, gt=0, le=1)
+    interval: int = Field(10, ge=1)
+    seed: int = Field(0, ge=0)
+    backend: BackendName = "auto"
+    device: str = "auto"
+    dtype: Literal["float32", "float64"] = "float32"
+
+    @field_validator("reference", mode="before")
+    @classmethod
+    def _by_name(cls, value: Any) -> Any:
+        return Reference.named(str(value)) if isinstance(value, str | Path) else value
+
+    @model_validator(mode="after")
+    def _has_forces(self) -> Self:
+        if self.model is None and self.reference is None:
+            raise ValueError("give a model, a reference, or both")
+        if self.model is None and not self.learn:
+            raise ValueError("a run that does not learn needs a model")
+        if self.threshold is not None and self.tolerance is not None:
+            raise ValueError("give a threshold or a tolerance, not both")
+        for name in ("tolerance", "spot_checks", "start_from", "replay"):
+            if getattr(self, name) and self.reference is None:
+                raise ValueError(f"{name} needs a reference")
+        return self
 
     def resolved(self, earlier: Mapping[str, Any]) -> Self:
         """With nothing left that depends on the working folder or on a default of this release."""

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nnp_uq.files import PathLike
-from nnp_uq.report.figures import save_figure
+from nnp_uq.reports.figures import save_figure
 from nnp_uq.training.comparison import Comparison
 
 _DOTS: dict[str, Any] = {"marker": ".", "ls": "", "ms": 2.5, "alpha": 0.4, "rasterized": True}

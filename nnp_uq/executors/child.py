@@ -1,0 +1,99 @@
+"""A process that runs one task after another, and that can be killed when one hangs or crashes."""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nnp_uq.allocation import SHARERS
+from nnp_uq.errors import NNPError
+
+_THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMBA")
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+
+
+class Share(NamedTuple):
+    """A task's part of its machine."""
+
+    threads: int
+    sharers: int  # of the memory
+
+
+class Child:
+    def __init__(self, share: Share) -> None:
+        self.share = share
+        self._connection, theirs = Pipe()
+        search_path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
+        variables = {f"{name}_NUM_THREADS": str(share.threads) for name in _THREAD_VARIABLES}
+        variables |= {SHARERS: str(share.sharers), "PYTHONPATH": os.pathsep.join(search_path)}
+        # Not multiprocessing's: that would run a user's script again, and Dask's workers forbid it.
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"import {__name__} as c; c.serve({theirs.fileno()})"],
+                env=os.environ | variables,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                process_group=0,
+            )
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def run(self, function: Callable[[], Any], seconds: float | None) -> Any:
+        """The function's result, or a `Failure`."""
+        try:
+            # Plain pickle: the connection's own would share tensors through a socket.
+            self._connection.send_bytes(pickle.dumps(function))
+            self._connection.recv()  # Its imports are over, and its time starts.
+            if self._connection.poll(seconds):
+                return self._connection.recv()
+        except (EOFError, OSError):
+            return Failure(f"its process died, with exit code {self.kill()}")
+        self.kill()
+        return Failure(f"it took more than {seconds:.0f} s, and was taken to hang")
+
+    def kill(self) -> int:
+        """With whatever it has started, such as a DFT program."""
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        return self._process.wait()
+
+
+def serve(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    connection = Connection(descriptor)
+    tasks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                tasks.put(connection.recv_bytes())
+        os.killpg(0, signal.SIGKILL)  # The parent is gone.
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        function = pickle.loads(tasks.get())
+        connection.send(None)
+        connection.send(attempt(function))
+
+
+def attempt(function: Callable[[], Any]) -> Any:
+    try:
+        return function()
+    except Exception as error:
+        return Failure(str(error) if isinstance(error, NNPError) else repr(error))

@@ -1,0 +1,100 @@
+"""Running tasks through a Dask scheduler: a user's, or one with batch jobs for its workers."""
+
+import logging
+import os
+import shutil
+from contextlib import ExitStack
+from typing import Any
+
+from nnp_uq.errors import InputError
+from nnp_uq.executors.child import Failure, Share
+from nnp_uq.executors.executor import Concurrent, Task, run_in_child
+from nnp_uq.executors.settings import Cluster, ExecutorSettings
+
+log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 15
+# Tasks beyond the workers' threads, for workers that are yet to join.
+_SPARE_TASKS = 64
+
+
+class Dask(Concurrent):
+    def __init__(self, settings: ExecutorSettings) -> None:
+        try:
+            import dask_jobqueue
+            import distributed
+        except ImportError:
+            raise InputError(
+                'a scheduler or cluster needs the extra: pip install ".[dask]"'
+            ) from None
+        self._threads, cluster = settings.threads, settings.cluster
+        self._sharers = cluster and cluster.tasks
+        with ExitStack() as stack:
+            place = settings.scheduler
+            if cluster is not None:
+                self._threads = self._threads or max(cluster.cores // cluster.tasks, 1)
+                place = stack.enter_context(_start_jobs(dask_jobqueue, cluster))
+            try:
+                client = distributed.Client(place, timeout=_CONNECT_SECONDS, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise InputError(f"no Dask scheduler answers at {place}: {error}") from None
+            self._client: Any = stack.enter_context(client)
+            self._stack = stack.pop_all()
+        if not self._client.nthreads():
+            log.info("Waiting for a worker to join %s", self._client.scheduler.address)
+
+    def _room(self) -> int:
+        return int(sum(self._client.nthreads().values())) + _SPARE_TASKS
+
+    def _submit(self, task: Task, count: int) -> Any:
+        client = self._client
+        if task.key and (earlier := client.get_dataset(task.key, default=None)) is not None:
+            return earlier
+        future = client.submit(_run, task, self._threads, self._sharers, pure=False)
+        if task.key:
+            client.publish_dataset(future, name=task.key, override=True)
+        return future
+
+    def _explain(self, error: Exception) -> Failure:
+        if self._client.status != "running":
+            raise OSError("the Dask scheduler is gone: repeat the command to resume") from None
+        return super()._explain(error)
+
+    def _release(self, task: Task) -> None:
+        if task.key and task.key in self._client.list_datasets():
+            self._client.unpublish_dataset(task.key)
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _run(task: Task, threads: int | None, sharers: int | None) -> Any:
+    from distributed import get_worker
+
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    threads = threads or (int(chosen) if chosen.isdecimal() else 1)
+    return run_in_child(task, Share(threads, sharers or get_worker().state.nthreads))
+
+
+def _start_jobs(jobqueue: Any, cluster: Cluster) -> Any:
+    options = cluster.options
+    # Anyone who can reach a scheduler can run code on it, so it gets keys of its own.
+    defaults = {"security": True, "shared_temp_directory": "."}
+    ours = {
+        "cores": cluster.cores,
+        "memory": cluster.memory,
+        "processes": cluster.tasks,
+        "worker_extra_args": [*options.get("worker_extra_args", ()), "--nthreads", "1"],
+        "scheduler_options": {
+            "dashboard": False,
+            "dashboard_address": "127.0.0.1:0",
+            **options.get("scheduler_options", {}),
+        },
+    }
+    kind = jobqueue.SLURMCluster if cluster.queue_system == "slurm" else jobqueue.PBSCluster
+    if not shutil.which(command := kind.job_cls.submit_command):
+        raise InputError(f"there is no {command} here to start {cluster.queue_system} jobs with")
+    try:
+        return kind(n_workers=cluster.jobs * cluster.tasks, **defaults | options | ours)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"the cluster could not be started: {error}") from None

@@ -1,0 +1,132 @@
+"""Labelling many structures on an executor. Only this process writes the store."""
+
+import hashlib
+import os
+import platform
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from ase import Atoms
+from ase.calculators.calculator import BaseCalculator
+
+from nnp_uq.calculators.labeller import Labeller
+from nnp_uq.calculators.references import Reference, compute_label, level_of
+from nnp_uq.data.frames import Frame, naming
+from nnp_uq.data.graph import find_pairs
+from nnp_uq.data.level import Level, check_same_level
+from nnp_uq.data.store import fingerprint
+from nnp_uq.executors.child import Failure
+from nnp_uq.executors.executor import Executor, Task
+
+# A label hangs once it takes this many times the longest so far, but never in under ten minutes.
+_HANG_FACTOR, _LEAST_SECONDS = 20, 600.0
+_FIRST_SECONDS = 24 * 3600.0
+
+
+def common_level(reference: BaseCalculator, structures: Sequence[Frame]) -> Level:
+    """Refuses a structure that the reference cannot take, before any is labelled."""
+    first = None
+    for frame in structures:
+        with naming(frame.origin):
+            find_pairs(frame.atoms, cutoff=1.0)
+            level = level_of(reference, frame.atoms)
+            check_same_level(first := first or level, level, structures[0].origin, "this frame")
+    assert first is not None
+    return first
+
+
+class BatchLabeller:
+    """With no `reference` to build on the workers, it calls the labeller's own calculator."""
+
+    def __init__(
+        self,
+        labeller: Labeller,
+        executor: Executor,
+        reference: Reference | None,
+        minutes: float | None,
+    ) -> None:
+        self._labeller, self._executor = labeller, executor
+        self._reference, self._minutes = reference, minutes
+        self._largest, self._longest = 0, 0.0  # atoms and seconds, of the labels so far
+
+    def label(
+        self,
+        structures: Sequence[Atoms],
+        annotate: Callable[[int, Frame], Mapping[str, Any]] = lambda *_: {},
+    ) -> Iterator[tuple[int, Frame | Failure]]:
+        """Each structure's index with its label, once that is on disk. None is computed twice."""
+        labeller, twins = self._labeller, dict[str, list[int]]()
+        for index, atoms in enumerate(structures):
+            if (frame := labeller.stored(atoms, fingerprint(atoms))) is not None:
+                yield index, frame
+            else:
+                twins.setdefault(self._key(atoms), []).append(index)
+        groups = list(twins.values())
+        tasks = (self._task(structures[indices[0]], key) for key, indices in twins.items())
+        results = self._executor.run(tasks, len(groups))
+        largest = max(structures, key=len, default=None)
+        for _ in groups:
+            assert largest is not None
+            with labeller.store.room_for(largest):
+                group, result = next(results)
+            if isinstance(result, Frame):
+                notes = {**result.notes, **annotate(groups[group][0], result)}
+                labeller.commit(result := replace(result, notes=notes))
+                self._largest = max(self._largest, len(result))
+                self._longest = max(self._longest, notes["seconds"])
+            yield from ((index, result) for index in groups[group])
+        next(results, None)  # The last result is safe too.
+
+    def _key(self, atoms: Atoms) -> str:
+        moments = atoms.get_initial_magnetic_moments().tolist()
+        work = [str(self._labeller.path.absolute()), self._labeller.store.level, moments]
+        return f"nnp-uq-{fingerprint(atoms)}-{hashlib.sha256(repr(work).encode()).hexdigest()[:16]}"
+
+    def _task(self, atoms: Atoms, key: str) -> Task:
+        if self._reference is None:
+            return Task(partial(_timed_label, self._labeller.reference, atoms))
+        named = self._reference.model_dump_json()
+        return Task(partial(_label_on_worker, named, atoms.copy()), self._seconds(atoms), key)
+
+    def _seconds(self, atoms: Atoms) -> float:
+        if self._minutes is not None:
+            return 60 * self._minutes
+        if not self._largest:
+            return _FIRST_SECONDS
+        growth = max(len(atoms) / self._largest, 1) ** 3
+        return min(max(_HANG_FACTOR * growth * self._longest, _LEAST_SECONDS), 7 * _FIRST_SECONDS)
+
+
+def _timed_label(calculator: BaseCalculator, atoms: Atoms) -> Frame:
+    started = time.monotonic()
+    frame = compute_label(calculator, atoms)
+    return replace(frame, notes={**frame.notes, "seconds": time.monotonic() - started})
+
+
+def _label_on_worker(reference: str, atoms: Atoms) -> Frame:
+    calculator, folder = _built(reference)
+    if folder is None:
+        return _timed_label(calculator, atoms)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return _timed_label(calculator, atoms)
+    finally:
+        with suppress(OSError):  # It stays if the program has written to it.
+            folder.rmdir()
+
+
+@lru_cache(1)
+def _built(named: str) -> tuple[BaseCalculator, Path | None]:
+    """Programs that work through files would overwrite each other's in a shared folder."""
+    reference = Reference.model_validate_json(named)
+    calculator: Any = reference.build()
+    if reference.is_built_in or not hasattr(calculator, "directory"):
+        return calculator, None
+    folder = Path(calculator.directory) / f"worker-{platform.node()}-{os.getpid()}"
+    calculator.directory = folder
+    return calculator, folder

@@ -1,0 +1,227 @@
+"""Taking a campaign's rounds, and keeping its folder such that it can be killed at any moment."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import Any, NamedTuple
+
+from ase import Atoms
+
+from nnp_uq.calculators.labeller import Labeller
+from nnp_uq.calculators.references import relabeller
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.store import fingerprint
+from nnp_uq.data.writing import to_extxyz
+from nnp_uq.errors import ReferenceFailed
+from nnp_uq.executors.child import Failure
+from nnp_uq.executors.executor import Executor
+from nnp_uq.files import write_text
+from nnp_uq.training.student import Student
+from nnp_uq.workflows.labelling import BatchLabeller
+from nnp_uq.workflows.limits import Stop, deadline
+from nnp_uq.workflows.rounds.exploration import explore, first_plan, plan_from, walkers_of
+from nnp_uq.workflows.rounds.record import CampaignSummary, Plan, Record, Round, scores
+from nnp_uq.workflows.rounds.settings import LearnSettings
+from nnp_uq.workflows.run_folder import RunFolder
+from nnp_uq.workflows.summary import Status
+
+log = logging.getLogger(__name__)
+
+# Of the first labels, this share makes a model, and the rest test and so calibrate it.
+_FIRST_SHARE = 0.25
+
+
+class Progress(NamedTuple):
+    round: int
+    stage: str  # walking, labelling, training or finished
+    done: int
+    total: int
+    result: Round | None = None  # once it is finished
+
+
+class Campaign:
+    def __init__(
+        self,
+        settings: LearnSettings,
+        folder: RunFolder,
+        structures: Sequence[Frame],
+        student: Student,
+        labeller: Labeller,
+        executor: Executor,
+        progress: Callable[[Progress], None],
+        started: float,
+    ) -> None:
+        self.settings, self.folder, self.structures = settings, folder, structures
+        self.student, self.labeller, self.executor = student, labeller, executor
+        self.progress, self.started = progress, started
+        reference = settings.reference.with_state(settings.charge, settings.spin)
+        self.batch = BatchLabeller(labeller, executor, reference, settings.label_minutes)
+        self.record = Record.read(folder.rounds)
+        self.seconds: dict[str, float] = dict.fromkeys(
+            ("total", "walking", "reference", "training"), 0.0
+        )
+        self.seconds |= folder.read_summary().get("seconds", {})
+
+    def run(self) -> CampaignSummary:
+        last_round, end = 0.0, deadline(self.started, self.settings.minutes)
+        try:
+            self._save("running", "")
+            while self.record.plan is not None or not (reason := self._reason_to_end()):
+                if last_round and time.monotonic() + last_round > end:
+                    raise Stop(f"a round takes {last_round:.0f} s, more than is left", "paused")
+                begun = time.monotonic()
+                self._take_round()
+                last_round = time.monotonic() - begun
+        except Stop as stop:
+            return self._save(stop.status, str(stop))
+        except KeyboardInterrupt:
+            self._save("interrupted", "repeat the command to resume")
+            raise
+        except Exception as error:
+            self._save("failed", str(error))
+            raise
+        return self._save("finished", reason)
+
+    @property
+    def _is_converged(self) -> bool:
+        return self.record.meets(self.settings.tolerance, self.settings.conditions)
+
+    @property
+    def _calls_left(self) -> int | None:
+        budget = self.settings.max_calls
+        return None if budget is None else max(budget - len(self.labeller.store), 0)
+
+    def _unknown(self) -> list[Atoms]:
+        model = self.student.model
+        return [f.atoms for f in self.structures if not (model and model.knows(f.atoms.numbers))]
+
+    def _reason_to_end(self) -> str:
+        if self._is_converged:
+            return "the last rounds' labels were all within the tolerance before they were learned"
+        if self._calls_left == 0:
+            return f"the budget of {self.settings.max_calls} reference calls is spent"
+        if self.record.next_number > self.settings.rounds and not self._unknown():
+            return f"the budget of {self.settings.rounds} rounds is spent"
+        return ""
+
+    def _take_round(self) -> None:
+        record, store = self.record, self.labeller.store
+        assert store.level is not None
+        like, reference = self.structures[0].atoms, self.labeller.reference
+        self.student.verify(relabeller(reference, like, store.level, self._check), store.level)
+        if record.plan is None:
+            record.plan = self._plan()
+            self._save("running", "")
+        plan = record.plan
+        with self._timing("reference"):
+            labels = self._label(plan)
+        self.progress(Progress(plan.number, "training", 0, 1))
+        with self._timing("training"):
+            if self.student.model is None and len(store):
+                self.student.begin(store, max(round(_FIRST_SHARE * len(store)), 1))
+            backlog = self.student.backlog(store)
+            self.student.study([frame for frame in backlog if frame.notes["purpose"] != "check"])
+        failed = sum(atoms.info["round"] == plan.number for atoms in record.failures)
+        record.rounds.append(Round.of(plan, labels, failed, len(store)))
+        record.plan = None
+        self._save("running", "")
+        self.progress(Progress(plan.number, "finished", 1, 1, record.rounds[-1]))
+
+    def _plan(self) -> Plan:
+        record, settings = self.record, self.settings
+        if unknown := self._unknown():
+            # Its earlier try has left elements unlearned, so what failed then gets another chance.
+            record.failures = [each for each in record.failures if each.info["round"]]
+            return first_plan(unknown, settings)
+        number, evaluator = record.next_number, self.student.evaluator
+        walkers = walkers_of(self.structures, settings, number, record.ends)
+        with self._timing("walking"):
+            progress = partial(self._show, number, "walking")
+            walks = explore(walkers, evaluator, self.executor, settings, progress)
+            tried = {*self.labeller.geometries, *map(fingerprint, record.failures)}
+            plan = plan_from(walks, evaluator, number, settings, tried)
+        if not plan.structures:
+            causes = "; ".join(plan.stops) or "they do not move"
+            raise Stop(f"the walkers found nothing new to label: {causes}")
+        record.ends |= {name: walk.end for name, walk in walks.items() if walk.end is not None}
+        return plan
+
+    def _label(self, plan: Plan) -> list[Frame]:
+        record, known = self.record, self.labeller.geometries
+        failed = set(map(fingerprint, record.failures))
+        stored = [atoms for atoms in plan.structures if fingerprint(atoms) in known]
+        new = [atoms for atoms in plan.structures if fingerprint(atoms) not in known | failed]
+        structures = [*stored, *new[: self._calls_left]]
+        # Before any label comes back: nothing may stand between a result and the disk.
+        predictions = [self.student.predict(atoms) for atoms in structures]
+
+        def notes(index: int, label: Frame) -> dict[str, Any]:
+            keys = {"purpose": "selected" if plan.number else "start", "round": plan.number}
+            if (prediction := predictions[index]) is None or label.forces is None:
+                return keys
+            return keys | scores(prediction, structures[index], label.forces)
+
+        labels = []
+        for done, (index, result) in enumerate(self.batch.label(structures, notes), start=1):
+            if isinstance(result, Failure):
+                log.warning("A label of round %d failed: %s", plan.number, result.cause)
+                record.failures.append(atoms := structures[index].copy())
+                atoms.info.update(round=plan.number, cause=result.cause)
+                self._save("running", "")
+            else:
+                labels.append(result)
+            self._show(plan.number, "labelling", done, len(structures))
+        own = [atoms for atoms in record.failures if atoms.info["round"] == plan.number]
+        is_fruitless = not labels or (
+            not plan.number and len(labels) == len(stored) and record.rounds
+        )
+        if own and is_fruitless:
+            # The fault is not theirs, so a resume tries them again.
+            record.failures = [
+                each for each in record.failures if each.info["round"] != plan.number
+            ]
+            cause = Counter(atoms.info["cause"] for atoms in own).most_common(1)[0][0]
+            raise ReferenceFailed(f"all {len(own)} labels of round {plan.number} failed: {cause}")
+        return labels
+
+    def _check(self, atoms: Atoms) -> Frame:
+        with self._timing("reference"):
+            ((_, result),) = self.batch.label([atoms], lambda *_: {"purpose": "check"})
+        if isinstance(result, Failure):
+            raise ReferenceFailed(result.cause)
+        return result
+
+    def _show(self, number: int, stage: str, done: int, total: int) -> None:
+        self.progress(Progress(number, stage, done, total))
+
+    @contextmanager
+    def _timing(self, part: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds[part] += time.monotonic() - started
+
+    def _save(self, status: Status, reason: str) -> CampaignSummary:
+        record, folder = self.record, self.folder
+        record.write(folder.rounds)
+        if record.failures:
+            write_text(folder.failed, "".join(to_extxyz(atoms, {}) for atoms in record.failures))
+        else:
+            folder.failed.unlink(missing_ok=True)
+        seconds = self.seconds | {"total": self.seconds["total"] + time.monotonic() - self.started}
+        summary = CampaignSummary(
+            status,
+            reason,
+            self._is_converged,
+            self.settings.tolerance,
+            len(self.labeller.store),
+            {name: round(value, 3) for name, value in seconds.items()},
+            list(record.rounds),
+        )
+        folder.write_summary(asdict(summary))
+        return summary

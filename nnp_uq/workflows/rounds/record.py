@@ -1,0 +1,121 @@
+"""What a campaign has done and is doing, and whether that is enough."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from ase.io import jsonio
+
+from nnp_uq.backends.prediction import Prediction
+from nnp_uq.data.constraints import free_atoms
+from nnp_uq.data.frames import Frame
+from nnp_uq.errors import InputError
+from nnp_uq.files import write_text
+from nnp_uq.workflows.summary import Status
+
+# The tolerance is met once the last rounds pass it: so many of them, with so many labels.
+_CLEAN_ROUNDS, _CLEAN_LABELS = 2, 20
+
+
+@dataclass
+class Plan:
+    """A round whose structures are chosen. It is saved before the first is labelled."""
+
+    number: int
+    structures: list[Atoms]
+    conditions: dict[str, Any]
+    walkers: int = 0
+    steps: int = 0
+    stops: dict[str, int] = field(default_factory=dict)  # walkers that ended early, by cause
+
+
+@dataclass(frozen=True)
+class Round:
+    """Its errors are of the model before it learned the round's labels; None without one."""
+
+    number: int
+    labels: int
+    failed: int
+    reference_calls: int  # of the campaign so far
+    force_rmse: float | None
+    worst_error: float | None
+    coverage: float | None  # share of atoms within the 90% bound
+    walkers: int
+    steps: int
+    stops: dict[str, int]
+    conditions: dict[str, Any]
+
+    @classmethod
+    def of(cls, plan: Plan, labels: Sequence[Frame], failed: int, calls: int) -> "Round":
+        scored = [label.notes for label in labels if "force_rmse" in label.notes]
+        rmse = worst = coverage = None
+        if scored:
+            atoms = [notes["free_atoms"] for notes in scored]
+            rmse = math.sqrt(np.average([n["force_rmse"] ** 2 for n in scored], weights=atoms))
+            worst = max(notes["error"] for notes in scored)
+            if all("covered" in notes for notes in scored):
+                coverage = float(np.average([notes["covered"] for notes in scored], weights=atoms))
+        walks = plan.walkers, plan.steps, plan.stops, plan.conditions
+        return cls(plan.number, len(labels), failed, calls, rmse, worst, coverage, *walks)
+
+    def passes(self, tolerance: float, conditions: Mapping[str, Any]) -> bool:
+        is_whole = self.walkers > 0 and not self.stops and not self.failed
+        is_close = self.worst_error is not None and self.worst_error <= tolerance
+        return is_whole and is_close and self.conditions == conditions
+
+
+def scores(prediction: Prediction, atoms: Atoms, truth: np.ndarray) -> dict[str, Any]:
+    """The keys of a label's row, from which a round's figures can be had again after a kill."""
+    free = free_atoms(atoms)
+    errors = np.linalg.norm(prediction.forces - truth, axis=1)[free]
+    bounds = prediction.force_error_bound[free]
+    covered = {"covered": float(np.mean(errors <= bounds))} if np.isfinite(bounds).all() else {}
+    spread = {"force_rmse": math.sqrt(np.mean(errors**2) / 3), "free_atoms": len(errors)}
+    return prediction.scores(truth, free) | spread | covered
+
+
+@dataclass(frozen=True)
+class CampaignSummary:
+    status: Status
+    reason: str
+    converged: bool  # whether the tolerance is met
+    tolerance: float
+    reference_calls: int
+    seconds: dict[str, float]  # total, walking, reference and training, over all invocations
+    rounds: list[Round]
+
+
+@dataclass
+class Record:
+    rounds: list[Round] = field(default_factory=list)
+    plan: Plan | None = None
+    ends: dict[str, Atoms] = field(default_factory=dict)  # of each walker's last whole walk
+    failures: list[Atoms] = field(default_factory=list)  # with `round` and `cause` in their info
+
+    @property
+    def next_number(self) -> int:
+        """Round 0 has no walkers, and only a campaign that lacks a model needs it."""
+        return self.rounds[-1].number + 1 if self.rounds else 1
+
+    def meets(self, tolerance: float, conditions: Mapping[str, Any]) -> bool:
+        clean = list(takewhile(lambda r: r.passes(tolerance, conditions), reversed(self.rounds)))
+        return len(clean) >= _CLEAN_ROUNDS and sum(r.labels for r in clean) >= _CLEAN_LABELS
+
+    def write(self, path: Path) -> None:
+        write_text(path, jsonio.encode(asdict(self)))
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        if not path.exists():
+            return cls()
+        try:
+            values = jsonio.decode(path.read_text(encoding="utf-8"), always_array=False)
+            rounds, plan = [Round(**each) for each in values["rounds"]], values["plan"]
+            return cls(rounds, plan and Plan(**plan), values["ends"], values["failures"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged: {error}") from None
