@@ -12,7 +12,7 @@ from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.prediction import to_prediction
 from nnp_uq.backends.programs import Program, Runner
 from nnp_uq.calculators import NNPCalculator
-from nnp_uq.data.graph import find_pairs
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.model.file import load_model
 
 CPU = torch.device("cpu")

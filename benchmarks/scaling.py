@@ -15,7 +15,7 @@ import torch
 from benchmarks import common, operations, systems
 from benchmarks.models import trained
 from nnp_uq.calculators import NNPCalculator
-from nnp_uq.data.graph import find_pairs
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.model.file import load_model
 
 SIZES = [(5, 5, 5), (10, 10, 12), (25, 25, 20)]

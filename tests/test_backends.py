@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 import nnp_uq
 from nnp_uq.backends import builds, evaluator
 from nnp_uq.calculators import NNPCalculator
-from nnp_uq.data.graph import build_graph, find_pairs
+from nnp_uq.data.graph import build_graph
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.errors import CompileError, InputError
 from tests.systems import cluster, crystal, labelled, skewed_cell
 

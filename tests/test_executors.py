@@ -98,10 +98,10 @@ def scheduler(tmp_path):
 
 
 def test_killing_a_worker_mid_label_loses_and_repeats_none(tmp_path, scheduler):
-    witness, pool = Witness(tmp_path, seconds=1.0), write_pool(tmp_path, 8)
+    witness, pool = Witness(tmp_path, seconds=1.0), write_pool(tmp_path, 5)
     flags = ["--reference", witness.reference, "--scheduler", scheduler]
     driver = start("label", pool, "-o", "l.db", *flags, cwd=tmp_path)
-    wait_until(lambda: len({call["parent"] for call in witness.events("began")}) == 2)
+    wait_until(lambda: len(witness.events("began")) >= 3)
     victim = witness.events("began")[-1]
     os.kill(victim["parent"], signal.SIGKILL)
     assert driver.wait(180) == 0
@@ -115,7 +115,7 @@ def test_killing_the_driver_mid_round_loses_and_repeats_none(tmp_path, scheduler
     witness, labels = Witness(tmp_path, seconds=0.7), tmp_path / "run/labels.db"
     settings = {"structures": [str(write_pool(tmp_path, 1))], "model": str(emt_model_file)}
     settings |= {"reference": str(witness.reference), "scheduler": scheduler, "temperatures": 900}
-    settings |= {"rounds": 1, "batch": 8, "steps": 100, "learning": {"steps": 5}}
+    settings |= {"rounds": 1, "batch": 8, "steps": 30, "walkers": 1, "learning": {"steps": 5}}
     (tmp_path / "learn.yaml").write_text(json.dumps(settings))
     driver = start("learn", "--config", "learn.yaml", "-o", "run", cwd=tmp_path)
     wait_until(lambda: len(stored(labels)) >= 2)

@@ -21,7 +21,8 @@ from nnp_uq.backends.native.backend import Native
 from nnp_uq.backends.native.cache import KERNELS
 from nnp_uq.backends.native.skin import SkinList
 from nnp_uq.calculators import NNPCalculator
-from nnp_uq.data.graph import build_graph, find_pairs
+from nnp_uq.data.graph import build_graph
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.errors import InputError
 from nnp_uq.model.architecture import PRESETS, Architecture
 from nnp_uq.model.file import load_model

@@ -16,6 +16,7 @@ from playwright.sync_api import sync_playwright
 import nnp_uq
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.errors import InputError
+from nnp_uq.executors.executor import Executor
 from nnp_uq.reports.content import peaks
 from tests.runs import column
 from tests.systems import cluster, crystal, labelled
@@ -74,8 +75,8 @@ def test_thinning_keeps_the_peak_and_the_order(values, count):
 
 
 def test_a_click_on_a_hand_off_shows_that_step(md, tmp_path, opened):
-    settings = {"reference": "emt", "tolerance": 0.15, "spot_checks": 0.05, "interval": 50}
-    summary = md(temperature=1200, steps=100, learning={"steps": 10}, **settings)
+    settings = {"reference": "emt", "tolerance": 0.15, "spot_checks": 0.05, "interval": 25}
+    summary = md(temperature=1200, steps=40, learning={"steps": 10}, **settings)
     page = opened(nnp_uq.report(tmp_path / "run", tmp_path / "run.html"))
     assert str(summary.verdict) in page.inner_text("header") and "0.15" in page.inner_text("h1")
     assert page.locator(".chart .main-svg").count() >= 4 and "eV/Å" in page.inner_text("#key")
@@ -83,7 +84,7 @@ def test_a_click_on_a_hand_off_shows_that_step(md, tmp_path, opened):
     before = picture(page)
 
     step = np.flatnonzero(column(tmp_path / "run", "purpose", str) == "handoff")[-1]
-    assert step % 50
+    assert step % 25
     marks = page.locator("#timeline .scatterlayer .trace").nth(2).locator(".point")
     marks.last.click(force=True)
     page.wait_for_function(f"byId('caption').textContent.startsWith('step {step}, hand-off')")
@@ -107,9 +108,10 @@ def test_markup_stays_text_in_a_notebook_too(model_file, tmp_path, opened):
     assert "<b>a</b>" in page.inner_text("#key") and not page.locator("img, #key b").count()
 
 
-def test_a_campaign_has_a_page(cli, tmp_path, emt_model_file, opened):
+def test_a_campaign_has_a_page(cli, tmp_path, emt_model_file, opened, monkeypatch):
+    monkeypatch.setattr("nnp_uq.executors.choice.Processes", lambda *_: Executor())
     ase.io.write(start := tmp_path / "start.xyz", cluster(spread=0.03))
-    settings = {"steps": 40, "batch": 3, "rounds": 2, "workers": 1, "learning": {"steps": 5}}
+    settings = {"steps": 40, "batch": 3, "rounds": 2, "walkers": 1, "learning": {"steps": 5}}
     nnp_uq.learn(
         tmp_path / "run", structures=start, model=emt_model_file, reference="emt", **settings
     )

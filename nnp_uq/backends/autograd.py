@@ -13,7 +13,8 @@ from nnp_uq.backends.hardware import check_memory, threads_for
 from nnp_uq.backends.inference import Inference, inference
 from nnp_uq.backends.programs import BackendName, Program, Runner
 from nnp_uq.backends.replay import Replayer
-from nnp_uq.data.graph import Graph, Pairs, build_graph, estimate_slots, find_pairs
+from nnp_uq.data.graph import Graph, build_graph
+from nnp_uq.data.pairs import Pairs, estimate_slots, find_pairs
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.potential import Potential
 

@@ -15,7 +15,7 @@ from nnp_uq.backends.native.cache import KERNELS, why_unfit
 from nnp_uq.backends.prediction import Prediction, combine, to_prediction
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, naming
-from nnp_uq.data.graph import Pairs
+from nnp_uq.data.pairs import Pairs
 from nnp_uq.errors import InputError
 from nnp_uq.model.model import Model
 

@@ -25,8 +25,8 @@ from nnp_uq.calculators.network import PROPERTIES, geometry_changes
 from nnp_uq.calculators.references import Reference, level_of, relabeller
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.graph import find_pairs
 from nnp_uq.data.level import Level, check_same_level
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, as_paths

@@ -9,7 +9,7 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
-from nnp_uq.data.graph import Pairs, find_pairs
+from nnp_uq.data.pairs import Pairs, find_pairs
 from nnp_uq.errors import InputError
 
 # A small frame's search costs a good part of its training step. A large one's costs little, and

@@ -53,14 +53,13 @@ class Child:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def run(self, function: Callable[[], Any], seconds: float | None) -> Any:
-        """The function's result, or a `Failure`."""
+    def run(self, function: bytes, seconds: float | None) -> bytes | Failure:
+        """The function and its result stay pickled: only the two ends need their imports."""
         try:
-            # Plain pickle: the connection's own would share tensors through a socket.
-            self._connection.send_bytes(pickle.dumps(function))
+            self._connection.send_bytes(function)
             self._connection.recv()  # Its imports are over, and its time starts.
             if self._connection.poll(seconds):
-                return self._connection.recv()
+                return self._connection.recv_bytes()
         except (EOFError, OSError):
             return Failure(f"its process died, with exit code {self.kill()}")
         self.kill()
@@ -89,7 +88,7 @@ def serve(descriptor: int) -> None:
     while True:
         function = pickle.loads(tasks.get())
         connection.send(None)
-        connection.send(attempt(function))
+        connection.send_bytes(pickle.dumps(attempt(function)))
 
 
 def attempt(function: Callable[[], Any]) -> Any:

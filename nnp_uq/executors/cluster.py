@@ -50,7 +50,7 @@ class Dask(Concurrent):
         client = self._client
         if task.key and (earlier := client.get_dataset(task.key, default=None)) is not None:
             return earlier
-        future = client.submit(_run, task, self._threads, self._sharers, pure=False)
+        future = client.submit(_run, *task.packed(), self._threads, self._sharers, pure=False)
         if task.key:
             client.publish_dataset(future, name=task.key, override=True)
         return future
@@ -68,12 +68,12 @@ class Dask(Concurrent):
         self._stack.close()
 
 
-def _run(task: Task, threads: int | None, sharers: int | None) -> Any:
+def _run(function: bytes, seconds: float | None, threads: int | None, sharers: int | None) -> Any:
     from distributed import get_worker
 
     chosen = os.environ.get("OMP_NUM_THREADS", "")
     threads = threads or (int(chosen) if chosen.isdecimal() else 1)
-    return run_in_child(task, Share(threads, sharers or get_worker().state.nthreads))
+    return run_in_child(function, seconds, Share(threads, sharers or get_worker().state.nthreads))
 
 
 def _start_jobs(jobqueue: Any, cluster: Cluster) -> Any:

@@ -1,5 +1,6 @@
 """Running tasks side by side, and handing back each result as soon as it is there."""
 
+import pickle
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -16,13 +17,18 @@ _own = threading.local()
 
 @dataclass(frozen=True)
 class Task:
-    function: Callable[[], Any]  # It is pickled.
+    function: Callable[[], Any]
     seconds: float | None = None
     # The same for the same work. A scheduler keeps such a result for a driver that was killed.
     key: str | None = None
 
+    def packed(self) -> tuple[bytes, float | None]:
+        return pickle.dumps(self.function), self.seconds
 
-def run_in_child(task: Task, share: Share, children: list[Child] | None = None) -> Any:
+
+def run_in_child(
+    function: bytes, seconds: float | None, share: Share, children: list[Child] | None = None
+) -> bytes | Failure:
     """Each thread keeps a child, and with it the imports and the calculator."""
     child: Child | None = getattr(_own, "child", None)
     if child is None or not child.is_alive or child.share != share:
@@ -31,7 +37,7 @@ def run_in_child(task: Task, share: Share, children: list[Child] | None = None) 
         child = _own.child = Child(share)
         if children is not None:
             children.append(child)
-    return child.run(task.function, task.seconds)
+    return child.run(function, seconds)
 
 
 class Executor:
@@ -63,7 +69,7 @@ class Concurrent(Executor):
                 result = future.result()
             except Exception as error:  # Such as a task that killed one worker after another.
                 result = self._explain(error)
-            yield index, result
+            yield index, result if isinstance(result, Failure) else pickle.loads(result)
             self._release(task)
 
     def _room(self) -> int:
@@ -98,7 +104,7 @@ class Processes(Concurrent):
         if self._pool is None or share != self._share:
             self.close()
             self._pool, self._share = ThreadPoolExecutor(busy), share
-        return self._pool.submit(run_in_child, task, share, self._children)
+        return self._pool.submit(run_in_child, *task.packed(), share, self._children)
 
     def close(self) -> None:
         if self._pool is not None:

@@ -9,7 +9,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.patches import Circle
 
-from nnp_uq.data.graph import find_pairs
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.errors import InputError
 
 COLOUR_MAP = "viridis"

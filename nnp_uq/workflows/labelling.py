@@ -17,8 +17,8 @@ from ase.calculators.calculator import BaseCalculator
 from nnp_uq.calculators.labeller import Labeller
 from nnp_uq.calculators.references import Reference, compute_label, level_of
 from nnp_uq.data.frames import Frame, naming
-from nnp_uq.data.graph import find_pairs
 from nnp_uq.data.level import Level, check_same_level
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.store import fingerprint
 from nnp_uq.executors.child import Failure
 from nnp_uq.executors.executor import Executor, Task

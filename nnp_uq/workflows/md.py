@@ -10,7 +10,7 @@ from ase import Atoms
 
 from nnp_uq.calculators import AdaptiveCalculator, NNPCalculator
 from nnp_uq.data.frames import naming
-from nnp_uq.data.graph import find_pairs
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.structures import read_structures, starting_point
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike

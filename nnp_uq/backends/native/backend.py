@@ -10,7 +10,7 @@ from torch import Tensor
 from nnp_uq.allocation import check_bytes
 from nnp_uq.backends.native.engine import Engine, bytes_per_atom
 from nnp_uq.backends.native.skin import SKIN, SkinList
-from nnp_uq.data.graph import Pairs, estimate_slots, joined
+from nnp_uq.data.pairs import Pairs, estimate_slots, joined
 from nnp_uq.model.potential import Potential
 
 # While the list is searched and sorted, for each neighbour within the cutoff and the skin.

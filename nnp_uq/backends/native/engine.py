@@ -13,7 +13,7 @@ from nnp_uq.backends.native.layout import QUAD, Links, Shared, Stage, Tape
 from nnp_uq.backends.native.links import link
 from nnp_uq.backends.native.threads import share_out, sweep
 from nnp_uq.backends.native.weights import Weights, lay_out, spline_bytes, whole, zeros
-from nnp_uq.data.graph import Pairs, check_neighbours
+from nnp_uq.data.pairs import Pairs, check_neighbours
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.potential import Potential
 

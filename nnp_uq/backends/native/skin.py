@@ -6,7 +6,7 @@ import numpy as np
 from ase import Atoms
 
 from nnp_uq.backends.native.links import select
-from nnp_uq.data.graph import COINCIDENT_DISTANCE, Pairs, find_candidates, find_pairs
+from nnp_uq.data.pairs import COINCIDENT_DISTANCE, Pairs, find_candidates, find_pairs
 
 SKIN = 0.6
 

@@ -10,7 +10,7 @@ from ase import Atoms, units
 
 from nnp_uq import allocation
 from nnp_uq.calculators.dft.settings import PERIODIC, PySCFSettings
-from nnp_uq.data.graph import find_pairs
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.errors import InputError
 
 # Complex numbers on the grid: each orbital with its gradient, and each atom's potential with its.

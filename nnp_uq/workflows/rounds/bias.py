@@ -11,7 +11,8 @@ from ase.calculators.calculator import all_changes
 from nnp_uq.backends.hardware import threads_for
 from nnp_uq.calculators.network import NNPCalculator
 from nnp_uq.data.constraints import free_atoms
-from nnp_uq.data.graph import build_graph, find_pairs
+from nnp_uq.data.graph import build_graph
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.model.exchange import to_neighbours
 from nnp_uq.model.model import Model
 

@@ -9,7 +9,7 @@ from ase.data import covalent_radii
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.calculators.network import NNPCalculator
 from nnp_uq.data.constraints import free_atoms
-from nnp_uq.data.graph import find_pairs
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.errors import BlowUp, InputError
 from nnp_uq.model.model import Model
 from nnp_uq.workflows.dynamics import Dynamics, degrees_of_freedom, start_momenta
