@@ -1,10 +1,9 @@
-"""Finding the pairs of atoms within a cutoff. Workers that only label import no torch."""
+"""Finding the pairs of atoms within a cutoff."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import vesin
 from ase import Atoms
 
 from nnp_uq.allocation import check_bytes
@@ -62,6 +61,8 @@ def check_neighbours(most: int) -> None:
 
 
 def _search(atoms: Atoms, cutoff: float, skin: float, quantities: str) -> list[np.ndarray]:
+    import vesin  # It imports torch.
+
     if len(atoms) == 0:
         raise InputError("the structure has no atoms")
     if not (np.isfinite(atoms.positions).all() and np.isfinite(atoms.cell.array).all()):
