@@ -22,7 +22,8 @@ class Player {
   constructor(data, onMove) {
     Object.assign(this, { data, onMove, index: 0, timer: null });
     try {
-      this.viewer = $3Dmol.createViewer(byId("viewer"), { backgroundColor: "white", antialias: true });
+      const options = { backgroundColor: "white", antialias: true, orthographic: true, minimumZoomToDistance: 2 };
+      this.viewer = $3Dmol.createViewer(byId("viewer"), options);
     } catch {
       byId("viewer").textContent = "This browser has no WebGL, which the 3D view needs.";
     }
@@ -87,7 +88,7 @@ class Player {
     byId("caption").textContent = shot.caption;
     byId("atom").textContent = ranked.length
       ? `Most uncertain: ${this.describe(shot, symbols, ranked.indexOf(Math.max(...ranked)))}`
-      : "No model had seen this structure yet.";
+      : "No uncertainty was recorded for this structure.";
     this.drawKey(range);
     if (this.viewer) this.drawAtoms(shot, symbols, range);
     this.onMove(shot.x);
@@ -135,13 +136,12 @@ class Player {
       atom.intersectionShape = { sphere: [], cylinder: [], line: [], triangle: [] };
       atom.callback = () => (byId("atom").textContent = this.describe(shot, symbols, i));
     });
-    if (shot.cell) this.drawCell(shot.cell);
     if (shot.symbols !== this.framed) {
-      viewer.zoomTo();
-      if (!shot.cell && symbols.length < 40) viewer.zoom(1.8);
+      viewer.zoomTo({ model }).zoom(0.85);
       if (shot.cell && !this.framed) viewer.rotate(15, "x").rotate(-20, "y");
       this.framed = shot.symbols;
     }
+    if (shot.cell) this.drawCell(shot.cell);
     viewer.render();
   }
 

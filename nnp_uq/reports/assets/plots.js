@@ -6,7 +6,11 @@ const SERIES_COLOURS = { "hand-offs": "#d55e00", "spot checks": "#009e73", audit
 const MARGIN = { l: 60, r: 10, t: 10, b: 45 };
 
 function layoutOf(axes, logarithmic = []) {
-  const axis = (i) => ({ title: { text: axes[i], font: { size: 12 } }, ...(logarithmic[i] && { type: "log", dtick: "D2" }) });
+  const axis = (i) => ({
+    title: { text: axes[i], font: { size: 12 } },
+    zeroline: false,
+    ...(logarithmic[i] && { type: "log", nticks: 6, tickformat: "~g" }),
+  });
   return {
     xaxis: axis(0),
     yaxis: { ...axis(1), rangemode: "tozero" },
@@ -34,7 +38,7 @@ async function drawTimeline(timeline, onPick) {
 }
 
 function markTimeline(x) {
-  const cursor = { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: "#888", width: 1.5 } };
+  const cursor = { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: "#6a3d9a", width: 2 } };
   Plotly.relayout("timeline", { shapes: [cursor] });
 }
 
