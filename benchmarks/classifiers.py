@@ -1,9 +1,4 @@
-"""Naming copper atoms (EMT) as fcc, hcp or liquid, and telling unseen surface atoms from them.
-
-python -m benchmarks.classifiers [SEED]   of the test frames
-"""
-
-import sys
+"""Naming copper atoms (EMT) as fcc, hcp or liquid, and telling unseen surface atoms from them."""
 
 import ase.io
 import numpy as np
@@ -21,7 +16,7 @@ from nnp_uq.model.file import load_model
 from nnp_uq.uncertainty.classifiers import HEADS, Head, perceptron
 from nnp_uq.workflows.classify import Classifier
 
-A = 3.62
+A, TEST_SEED = 3.62, 2
 KELVIN = {"fcc": 600, "hcp": 600, "liquid": 1700}
 
 
@@ -62,13 +57,13 @@ def frames_of(kind, seed, count):
     return ase.io.read(path, ":")
 
 
-def main(seed):
+def main():
     examples, model = CACHE / "copper-phases.xyz", CACHE / "copper-phases.nnp"
     ase.io.write(examples, [atoms for kind in KELVIN for atoms in frames_of(kind, 0, 40)])
     if not model.exists():
         nnp_uq.train(examples, model, steps=3000, backend="compiled")
-    known = [atoms for kind in KELVIN for atoms in frames_of(kind, seed, 10)]
-    slabs = [atoms for kind in ("111", "100", "110") for atoms in frames_of(kind, seed, 5)]
+    known = [atoms for kind in KELVIN for atoms in frames_of(kind, TEST_SEED, 10)]
+    slabs = [atoms for kind in ("111", "100", "110") for atoms in frames_of(kind, TEST_SEED, 5)]
     truth = np.concatenate([[atoms.info["config_type"]] * len(atoms) for atoms in known])
     on_top = np.concatenate([np.isin(atoms.get_tags(), (1, 6)) for atoms in slabs])
     HEADS["softmax"], rows = Softmax, []
@@ -85,4 +80,4 @@ def main(seed):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1)
+    main()

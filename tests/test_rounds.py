@@ -53,7 +53,7 @@ def test_the_bias_is_the_gradient_of_the_uncertainty(model_file):
     forces = atoms.get_forces()
     precise = replace(model, members=[copy.deepcopy(model.members[0]).double()])
     total, gradient = uncertainty_gradient(precise, atoms, forces)
-    assert total == pytest.approx(atoms.calc.results["epistemic"].sum(), rel=0.02)
+    assert total == pytest.approx(np.log(atoms.calc.results["epistemic"]).sum(), abs=0.1)
     step, ends = 1e-5 * np.random.default_rng(0).normal(size=forces.shape), []
     for sign in (1, -1):
         moved = atoms.copy()

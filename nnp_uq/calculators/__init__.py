@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 
 __all__ = ["AdaptiveCalculator", "NNPCalculator", "PySCFCalculator"]
 
-_HOMES = dict(zip(__all__, ("adaptive", "dft.calculator", "network"), strict=True))
+_HOMES = {
+    "AdaptiveCalculator": "adaptive",
+    "NNPCalculator": "network",
+    "PySCFCalculator": "dft.calculator",
+}
 
 
 def __getattr__(name: str) -> Any:

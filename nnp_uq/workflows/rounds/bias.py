@@ -25,20 +25,21 @@ _MEMORY = 25
 def uncertainty_gradient(
     model: Model, atoms: Atoms, forces: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """The free atoms' summed `epistemic`, and its gradient with `forces` held as they are.
+    """The free atoms' summed log `epistemic`, and its gradient with `forces` held as they are.
 
+    Without the logarithm, the most doubted bond would draw all the pull, and break.
     Of an ensemble, it is the first member's own.
     """
     potential = model.members[0]
     dtype = potential.network.energy_scale.dtype
     graph = build_graph([find_pairs(atoms, model.shape.cutoff)]).to(torch.device("cpu"), dtype)
-    weights = torch.from_numpy(model.calibration.scales[atoms.numbers] * free_atoms(atoms))
+    scales = torch.from_numpy(model.calibration.scales[atoms.numbers])
     with torch.enable_grad(), threads_for(graph.neighbours.numel()):
         graph = graph._replace(vectors=graph.vectors.requires_grad_())
         _, features = potential.network.energies(graph)
         held = torch.from_numpy(forces).to(dtype)
         nu, alpha, beta = potential.estimator(potential.network, graph, features, held)
-        total = (weights * (beta / (nu * (alpha - 1))).sqrt()).sum()
+        total = (scales * (beta / (nu * (alpha - 1))).sqrt()).log()[free_atoms(atoms)].sum()
         (slopes,) = torch.autograd.grad(total, graph.vectors)
     return total.item(), (to_neighbours(slopes, graph) - slopes.sum(1)).numpy().astype(float)
 
