@@ -13,7 +13,7 @@ from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.executors.executor import Executor
 from nnp_uq.model.file import load_model
-from nnp_uq.workflows.rounds.bias import uncertainty_gradient
+from nnp_uq.workflows.rounds.bias import bias_of
 from nnp_uq.workflows.rounds.record import Record, Round
 from nnp_uq.workflows.rounds.walker import Walker
 from nnp_uq.workflows.run_settings import DynamicsSettings
@@ -52,13 +52,16 @@ def test_the_bias_is_the_gradient_of_the_uncertainty(model_file):
     atoms.calc = NNPCalculator(model)
     forces = atoms.get_forces()
     precise = replace(model, members=[copy.deepcopy(model.members[0]).double()])
-    total, gradient = uncertainty_gradient(precise, atoms, forces)
-    assert total == pytest.approx(np.log(atoms.calc.results["epistemic"]).sum(), abs=0.1)
+    targets = np.linspace(0.1, 0.3, len(atoms))
+    total, gradient = bias_of(precise, atoms, forces, targets)
+    assert total == pytest.approx(
+        np.square(np.log(atoms.calc.results["epistemic"] / targets)).sum() / 2, rel=0.02
+    )
     step, ends = 1e-5 * np.random.default_rng(0).normal(size=forces.shape), []
     for sign in (1, -1):
         moved = atoms.copy()
         moved.positions += sign * step
-        ends.append(uncertainty_gradient(precise, moved, forces)[0])
+        ends.append(bias_of(precise, moved, forces, targets)[0])
     assert (ends[0] - ends[1]) / 2 == pytest.approx((gradient * step).sum(), rel=1e-4)
 
 

@@ -1,9 +1,10 @@
 """One stretch of dynamics with a model alone, which ends before it leaves physical ground."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from ase import Atoms, units
+from ase import Atoms
 from ase.data import covalent_radii
 
 from nnp_uq.backends.programs import BackendName
@@ -19,10 +20,8 @@ from nnp_uq.workflows.run_settings import DynamicsSettings
 
 _FRAMES = 100  # that a whole walk offers
 _CLOSEST = 0.6  # in sums of covalent radii
-# The bias grows to this share of the forces. Against springs, it makes them 1 / (1 - share) as hot.
-_STRONGEST = 0.7
-# A biased walk has gone far enough with the potential energy of this many times its temperature.
-_HOTTEST = 5.0
+# A biased walk is plain for this share of its steps, and aims under this share of the limit.
+_PLAIN_SHARE, _HIGHEST_SHARE = 0.15, 0.4
 
 
 @dataclass(frozen=True)
@@ -43,23 +42,20 @@ class Walker:
 
     def walk(self, model: Model, backend: BackendName, device: str) -> Walk:
         atoms, settings = self.start.copy(), self.dynamics
-        kind = BiasedCalculator if self.bias else NNPCalculator
-        atoms.calc = calculator = kind(model, backend=backend, device=device)
+        atoms.calc = calculator = self._calculator(model, backend=backend, device=device)
         random, free = np.random.default_rng(self.seed), free_atoms(atoms)
         freedom, ground = degrees_of_freedom(atoms, settings), Ground(settings, atoms)
         start_momenta(atoms, settings, random)
         dynamics = Dynamics(atoms, settings, random, freedom)
-        allowed_rise = _HOTTEST * freedom / 2 * units.kB * settings.temperature
         interval = max(settings.steps // _FRAMES, 1)
 
-        frames, lowest = [_bare(atoms)], atoms.get_potential_energy()
+        frames = [_bare(atoms)]
+        atoms.get_forces()
         # Each stretch offers its most doubted step: a peak of uncertainty is brief.
         peak, most = None, 0.0
         for step in range(settings.steps + 1):
             try:
                 if step:
-                    if isinstance(calculator, BiasedCalculator):
-                        calculator.strength = _STRONGEST * min(2 * step / settings.steps, 1)
                     earlier = atoms.get_positions()
                     dynamics.step(step)
                     ground.check_geometry(atoms, earlier)
@@ -75,10 +71,13 @@ class Walker:
             except (BlowUp, InputError) as reason:
                 last = [] if peak is None or _is_squeezed(peak) else [peak]
                 return Walk([*frames, *last], step, str(reason), None)
-            lowest = min(lowest, energy := calculator.results["energy"])
-            if self.bias and energy - lowest > allowed_rise:
-                break
         return Walk(frames, step, None, None if self.bias else atoms.copy())
+
+    def _calculator(self, model: Model, **options: Any) -> NNPCalculator:
+        if not self.bias:
+            return NNPCalculator(model, **options)
+        plain, highest = _PLAIN_SHARE * self.dynamics.steps, _HIGHEST_SHARE * self.max_uncertainty
+        return BiasedCalculator(model, self.dynamics.temperature, round(plain), highest, **options)
 
 
 def _bare(atoms: Atoms) -> Atoms:
