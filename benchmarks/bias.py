@@ -12,7 +12,7 @@ from benchmarks import common, systems
 from benchmarks.models import CACHE
 from nnp_uq.calculators.references import compute_label
 
-LABELS = 92
+LABELS = 292
 
 
 def campaign(start, bias):
