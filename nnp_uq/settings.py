@@ -1,6 +1,7 @@
 """The base of every group of settings, and reading them from YAML."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -46,6 +47,19 @@ class _Loader(yaml.SafeLoader):
             if keys.count(key) > 1:
                 raise yaml.YAMLError(f"{key!r} is given twice")
         return super().construct_mapping(node, deep)
+
+
+# Numbers as in YAML 1.2. In PyYAML's 1.1, 1e-9 is text, 010 is 8, and 24:00:00 is 86400.
+_INT, _FLOAT = "tag:yaml.org,2002:int", "tag:yaml.org,2002:float"
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag not in (_INT, _FLOAT)]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+_Loader.add_implicit_resolver(_INT, re.compile(r"[-+]?\d+(_\d+)*$"), list("-+0123456789"))
+_Loader.add_implicit_resolver(
+    _FLOAT, re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"), list("-+.0123456789")
+)
+_Loader.add_constructor(_INT, lambda _, node: int(node.value))
 
 
 def read_yaml(path: PathLike) -> dict[str, Any]:

@@ -140,3 +140,51 @@ def test_settings_files(tmp_path):
     path.write_text("seed: 1\nseed: 2\n")
     with pytest.raises(InputError, match="'seed' is given twice"):
         read_yaml(path)
+
+
+HYDROXYL = "O 0.0 0.0 0.0\nH 0.0 0.0 -0.97\n"
+
+
+def one_frame(tmp_path, comment="", rows=HYDROXYL):
+    (tmp_path / "a.xyz").write_text(f"2\n{comment}\n{rows}", encoding="utf-8")
+    return read_structures(tmp_path / "a.xyz")[0]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["8 0 0 0\n1 0 0 -0.97\n", " O1 0 0 0\n H12 0 0 −0.97\n", "o\t0 0 0\nh 0 0 -9.7D-01\n"],
+)
+def test_rows_as_other_programs_and_papers_have_them(tmp_path, rows):
+    assert one_frame(tmp_path, rows=rows) == one_frame(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "title", ["no charge, no spin or pbc", "low energy under stress", "T=300 with charge and pbc"]
+)
+def test_a_title_sets_nothing(tmp_path, title):
+    atoms = one_frame(tmp_path, title)
+    assert set(atoms.info) <= {"T"} and atoms.calc is None and not atoms.pbc.any()
+
+
+def test_keys_in_any_case_and_energies_in_other_units(tmp_path):
+    atoms = one_frame(tmp_path, 'lattice=“9 1 0 0 9 0 0 0 9” PBC="t t f" Charge=-1')
+    assert atoms.cell[0].tolist() == [9, 1, 0] and atoms.pbc.tolist() == [True, True, False]
+    assert atoms.info["charge"] == -1
+    one_frame(tmp_path, "energy = -75.7 Hartree")
+    with pytest.raises(InputError, match=r"no labels found.*energy_hartree"):
+        read_frames([tmp_path / "a.xyz"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [("O 0 0 0\nD 0 0 1\n", "'D' is no element"), ("O 0 0 0\nH 0 0 0,97\n", "with a point")],
+)
+def test_a_row_that_cannot_be_read_names_its_cause(tmp_path, rows, cause):
+    with pytest.raises(InputError, match=cause):
+        one_frame(tmp_path, rows=rows)
+
+
+def test_numbers_in_settings_mean_what_they_say(tmp_path):
+    (tmp_path / "a.yaml").write_text("a: 24:00:00\nb: 1e-9\nc: 010\nd: 1_000\ne: -.5\nf: 6-31g\n")
+    expected = ["24:00:00", 1e-9, 10, 1000, -0.5, "6-31g"]
+    assert list(read_yaml(tmp_path / "a.yaml").values()) == expected

@@ -126,9 +126,10 @@ def test_when_all_fail_it_stops_with_the_cause_and_resumes(learn, tmp_path):
     with pytest.raises(ReferenceFailed, match=r"all 4 labels of round 1 failed.*no licence"):
         learn(reference=witness.reference)
     assert nnp_uq.inspect(tmp_path / "run")["status"] == "failed"
+    assert len(ase.io.read(tmp_path / "run/failed.xyz", ":")) == 4
     broken.unlink()
     assert learn(reference=witness.reference).rounds[0].labels == 4
-    assert witness.geometries() == witness.geometries("began")[:4]
+    assert not (tmp_path / "run/failed.xyz").exists()
 
 
 @pytest.mark.parametrize("stage", ["walking", "labelling", "training"])

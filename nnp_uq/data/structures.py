@@ -3,7 +3,6 @@
 import codecs
 import io
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 import ase.db
@@ -13,6 +12,7 @@ from ase import Atoms
 from ase.io.formats import filetype, ioformats, open_with_compression
 
 from nnp_uq.data.frames import Frame
+from nnp_uq.data.xyz import open_text, parse_xyz_frame, split_xyz
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 
@@ -62,6 +62,8 @@ def starting_point(structure: Atoms) -> Atoms:
 
 def _read(path: Path) -> list[Atoms]:
     form = filetype(str(path))
+    if form not in ioformats:
+        raise InputError(f"{path}: its name ends in no known format, such as .xyz or .cif")
     if form in _DATABASE_FORMATS:
         return list(_read_database(path, form))
     if form in ("xyz", "extxyz"):
@@ -70,16 +72,13 @@ def _read(path: Path) -> list[Atoms]:
         ]
     if form == "cif":  # Text, which ASE wants as bytes.
         with open_with_compression(str(path), "rb") as file:
-            content = io.BytesIO(file.read().removeprefix(codecs.BOM_UTF8))
+            lines = file.read().removeprefix(codecs.BOM_UTF8).splitlines()
+        content = io.BytesIO(b"\n".join(lines))
         return list(ase.io.iread(content, ":", form))
     if ioformats[form].acceptsfd and not ioformats[form].isbinary:
-        with _open_text(path) as text:
+        with open_text(path) as text:
             return list(ase.io.iread(text, ":", form))
     return list(ase.io.iread(str(path), ":", form, do_not_split_by_at_sign=True))
-
-
-def _open_text(path: Path) -> io.TextIOWrapper:
-    return io.TextIOWrapper(open_with_compression(str(path), "rb"), encoding="utf-8-sig")
 
 
 def _read_database(path: Path, form: str) -> Iterator[Atoms]:
@@ -87,36 +86,6 @@ def _read_database(path: Path, form: str) -> Iterator[Atoms]:
         atoms = row.toatoms()
         atoms.info.update(row.data, **row.key_value_pairs)
         yield atoms
-
-
-def split_xyz(path: Path) -> Iterator[str]:
-    """Each frame's text. ASE would take a blank line between frames for the end of the file."""
-    with _open_text(path) as text:
-        for index, count in enumerate(line for line in text if line.strip()):
-            where = f"{path}, frame {index}"
-            if not count.strip().isdecimal():
-                raise InputError(
-                    f"{where}: expected a count of atoms, found {count[:60].strip()!r}"
-                )
-            lines = list(islice(text, int(count) + 1))
-            if len(lines) <= int(count) or _ends_inside_a_number(lines[1:]):
-                raise InputError(f"{where}: the file is truncated")
-            yield count + "".join(lines)
-
-
-def parse_xyz_frame(text: str, where: str) -> Atoms:
-    try:
-        return next(ase.io.iread(io.StringIO(text), 0, "extxyz"))
-    except Exception as error:
-        raise InputError(f"{where} is truncated or malformed: {error!r}") from error
-
-
-def _ends_inside_a_number(rows: list[str]) -> bool:
-    """A last row without its newline, and with fewer decimals than a fixed-width column."""
-    if len(rows) < 2 or rows[-1].endswith("\n") or not all(row.strip() for row in rows):
-        return False
-    *others, last = (len(row.split()[-1].partition(".")[2]) for row in rows)
-    return len(set(others)) == 1 and others[0] >= 8 and last < others[0]
 
 
 def _check(atoms: Atoms, where: str) -> None:

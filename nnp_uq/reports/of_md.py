@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.store import LabelStore
-from nnp_uq.data.structures import parse_xyz_frame, split_xyz
+from nnp_uq.data.xyz import parse_xyz_frame, split_xyz
 from nnp_uq.errors import InputError
 from nnp_uq.reports import charts
 from nnp_uq.reports.content import (

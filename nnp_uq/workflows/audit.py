@@ -18,7 +18,7 @@ from nnp_uq.calculators.references import Reference, level_of
 from nnp_uq.data.constraints import free_atoms, worst_error
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import check_same_level
-from nnp_uq.data.structures import parse_xyz_frame, split_xyz
+from nnp_uq.data.xyz import parse_xyz_frame, split_xyz
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model

@@ -124,7 +124,9 @@ class Campaign:
             if self.student.model is None and len(store):
                 self.student.begin(store, max(round(_FIRST_SHARE * len(store)), 1))
             backlog = self.student.backlog(store)
-            self.student.study([frame for frame in backlog if frame.notes["purpose"] != "check"])
+            self.student.study(
+                [frame for frame in backlog if frame.notes.get("purpose") != "check"]
+            )
         failed = sum(atoms.info["round"] == plan.number for atoms in record.failures)
         record.rounds.append(Round.of(plan, labels, failed, len(store)))
         record.plan = None
@@ -133,11 +135,12 @@ class Campaign:
 
     def _plan(self) -> Plan:
         record, settings = self.record, self.settings
-        if unknown := self._unknown():
-            # Its earlier try has left elements unlearned, so what failed then gets another chance.
-            record.failures = [each for each in record.failures if each.info["round"]]
+        number = 0 if (unknown := self._unknown()) else record.next_number
+        # If this round was tried before, it came to nothing, and the fault may have been mended.
+        record.failures = [each for each in record.failures if each.info["round"] != number]
+        if unknown:
             return first_plan(unknown, settings)
-        number, evaluator = record.next_number, self.student.evaluator
+        evaluator = self.student.evaluator
         walkers = walkers_of(self.structures, settings, number, record.ends)
         with self._timing("walking"):
             progress = partial(self._show, number, "walking")
@@ -176,14 +179,9 @@ class Campaign:
                 labels.append(result)
             self._show(plan.number, "labelling", done, len(structures))
         own = [atoms for atoms in record.failures if atoms.info["round"] == plan.number]
-        is_fruitless = not labels or (
-            not plan.number and len(labels) == len(stored) and record.rounds
-        )
-        if own and is_fruitless:
-            # The fault is not theirs, so a resume tries them again.
-            record.failures = [
-                each for each in record.failures if each.info["round"] != plan.number
-            ]
+        is_repeated = any(each.number == plan.number for each in record.rounds)
+        if own and len(labels) == (len(stored) if is_repeated else 0):
+            record.plan = None
             cause = Counter(atoms.info["cause"] for atoms in own).most_common(1)[0][0]
             raise ReferenceFailed(f"all {len(own)} labels of round {plan.number} failed: {cause}")
         return labels
