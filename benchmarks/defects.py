@@ -32,6 +32,9 @@ def stretched_bonds(data):
             found += ranks(atoms, calculator, (oxygen, hydrogen)) == [1, 2]
         rows.append([length, f"{found} of {len(frames)}"])
     common.print_table(["O-H, Å", "frames in which that O and H rank first"], rows)
+    atoms.set_distance(oxygen, hydrogen, 1.4, fix=0)
+    centred = atoms.positions - atoms.positions.mean(0)
+    atoms.positions = centred @ np.linalg.svd(centred)[2].T  # Seen from its flat side.
     return atoms
 
 

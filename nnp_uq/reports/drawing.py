@@ -46,6 +46,8 @@ def draw(
     points = atoms.positions @ turn
     for index, (x, y, depth) in enumerate(points):
         colour = scale.to_rgba(values[index])
+        if len(atoms) > _MOST_NAMED and values[index] > (low + high) / 2:
+            depth += np.ptp(points[:, 2]) + 1  # A defect inside a crystal would be hidden.
         size = 0.15 + 0.35 * radii[index]
         ax.add_patch(Circle((x, y), size, facecolor=colour, edgecolor="0.2", lw=0.6, zorder=depth))
         if len(atoms) <= _MOST_NAMED:
