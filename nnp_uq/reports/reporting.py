@@ -1,6 +1,7 @@
 """A run, or a model with structures, as a page in a file or in a notebook."""
 
 import html
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -92,7 +93,7 @@ def _content(
 
 
 def _frames(structures: Structures) -> list[Frame]:
-    if isinstance(structures, str) or not isinstance(structures, Atoms | Sequence):
+    if isinstance(structures, (str, os.PathLike)):
         return read_unlabelled(structures)
     images: Sequence[Atoms] = [structures] if isinstance(structures, Atoms) else structures
     if not images:
