@@ -63,7 +63,7 @@ def test_a_label_outlives_a_crash_in_training_and_is_learned_later(adaptive, mon
         with pytest.raises(ZeroDivisionError):
             adaptive().get_forces(STRANGE)
     for _ in range(2):
-        again = adaptive()
+        again = adaptive(threshold=10.0)  # Any call is then a repeated one, not a new hand-off.
         again.get_forces(FAMILIAR)
         assert (again.reference.calls, load_model(again.output).history.updates) == (0, 1)
 

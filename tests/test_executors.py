@@ -4,6 +4,7 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import ase.io
@@ -98,10 +99,12 @@ def scheduler(tmp_path):
 
 
 def test_killing_a_worker_mid_label_loses_and_repeats_none(tmp_path, scheduler):
-    witness, pool = Witness(tmp_path, seconds=1.0), write_pool(tmp_path, 5)
+    witness, pool = Witness(tmp_path, seconds=2.0), write_pool(tmp_path, 5)
     flags = ["--reference", witness.reference, "--scheduler", scheduler]
     driver = start("label", pool, "-o", "l.db", *flags, cwd=tmp_path)
     wait_until(lambda: len(witness.events("began")) >= 3)
+    time.sleep(0.5)  # Its last result is then no longer on the way.
+    wait_until(lambda: len(stored(tmp_path / "l.db")) == len(witness.geometries()))
     victim = witness.events("began")[-1]
     os.kill(victim["parent"], signal.SIGKILL)
     assert driver.wait(180) == 0

@@ -60,7 +60,8 @@ class Dask(Concurrent):
             raise OSError("the Dask scheduler is gone: repeat the command to resume") from None
         return super()._explain(error)
 
-    def _release(self, task: Task) -> None:
+    def _release(self, task: Task, future: Any) -> None:
+        future.release()  # Or Dask would compute it again, should its worker die.
         if task.key and task.key in self._client.list_datasets():
             self._client.unpublish_dataset(task.key)
 

@@ -70,7 +70,7 @@ class Concurrent(Executor):
             except Exception as error:  # Such as a task that killed one worker after another.
                 result = self._explain(error)
             yield index, result if isinstance(result, Failure) else pickle.loads(result)
-            self._release(task)
+            self._release(task, future)
 
     def _room(self) -> int:
         raise NotImplementedError
@@ -81,7 +81,7 @@ class Concurrent(Executor):
     def _explain(self, error: Exception) -> Failure:
         return Failure(repr(error))
 
-    def _release(self, task: Task) -> None:
+    def _release(self, task: Task, future: Any) -> None:
         """Its result is safe with the driver."""
 
 
