@@ -22,7 +22,7 @@ class Player {
   constructor(data, onMove) {
     Object.assign(this, { data, onMove, index: 0, timer: null });
     try {
-      const options = { backgroundColor: "white", antialias: true, orthographic: true, minimumZoomToDistance: 2 };
+      const options = { backgroundColor: "white", antialias: true, orthographic: true, minimumZoomToDistance: 1.3 };
       this.viewer = $3Dmol.createViewer(byId("viewer"), options);
     } catch {
       byId("viewer").textContent = "This browser has no WebGL, which the 3D view needs.";
@@ -136,10 +136,11 @@ class Player {
       atom.intersectionShape = { sphere: [], cylinder: [], line: [], triangle: [] };
       atom.callback = () => (byId("atom").textContent = this.describe(shot, symbols, i));
     });
-    if (shot.symbols !== this.framed) {
-      viewer.zoomTo({ model }).zoom(0.85);
+    const reach = Math.max(1, ...model.selectedAtoms({}).map(({ x, y, z }) => Math.hypot(x, y, z)));
+    if (!(Math.abs(reach / this.framed - 1) < 0.3)) {
+      viewer.zoomTo({ model }).zoom(1.5);
       if (shot.cell && !this.framed) viewer.rotate(15, "x").rotate(-20, "y");
-      this.framed = shot.symbols;
+      this.framed = reach;
     }
     if (shot.cell) this.drawCell(shot.cell);
     viewer.render();

@@ -3,13 +3,20 @@
 
 const PLOT_OPTIONS = { responsive: true, displaylogo: false, displayModeBar: false };
 const SERIES_COLOURS = { "hand-offs": "#d55e00", "spot checks": "#009e73", audit: "#cc79a7", "error over the tolerance": "#d55e00" };
-const MARGIN = { l: 60, r: 10, t: 10, b: 45 };
+const MARGIN = { l: 70, r: 10, t: 10, b: 45 };
 
-function layoutOf(axes, logarithmic = []) {
+// Plotly's own choice, every digit of a decade, makes the labels collide.
+function logarithmicTicks(values) {
+  const sorted = Float64Array.from(values.filter((value) => value > 0)).sort();
+  const span = sorted.at(-1) / sorted[0];
+  return span > 100 ? { dtick: 1 } : span > 4 ? { dtick: "D2" } : { nticks: 4 };
+}
+
+function layoutOf(axes, traces, logarithmic = []) {
   const axis = (i) => ({
     title: { text: axes[i], font: { size: 12 } },
     zeroline: false,
-    ...(logarithmic[i] && { type: "log", nticks: 6, tickformat: "~g" }),
+    ...(logarithmic[i] && { type: "log", tickformat: "~g", ...logarithmicTicks(traces.flatMap((trace) => trace["xy"[i]])) }),
   });
   return {
     xaxis: axis(0),
@@ -32,7 +39,7 @@ async function drawTimeline(timeline, onPick) {
   for (const [name, [xs, ys]] of Object.entries(marks).filter(([, [xs]]) => xs.length)) {
     traces.push({ x: xs, y: ys, name, mode: "markers", marker: { color: SERIES_COLOURS[name], size: 7 } });
   }
-  const layout = layoutOf([timeline.axis, "epistemic (eV/Å)"], [false, true]);
+  const layout = layoutOf([timeline.axis, "epistemic (eV/Å)"], traces, [false, true]);
   const plot = await Plotly.newPlot("timeline", traces, { ...layout, hovermode: "closest", hoverdistance: -1 }, PLOT_OPTIONS);
   plot.on("plotly_click", (event) => onPick(event.points[0].x));
 }
@@ -46,11 +53,11 @@ function drawChart(card, chart) {
   add(card, "h2", chart.title);
   if (!chart.traces.length) return add(card, "p", chart.empty, "empty");
   const traces = chart.traces.map((trace) => ({ ...trace, marker: { color: SERIES_COLOURS[trace.name] } }));
-  const layout = { ...layoutOf(chart.axes, chart.logarithmic), showlegend: traces[0].type !== "bar" };
   if (chart.tolerance) {
     const xs = traces.flatMap((trace) => trace.x).filter((value) => value !== null);
     const [x, y] = [[Math.min(...xs), Math.max(...xs)], [chart.tolerance, chart.tolerance]];
     traces.push({ x, y, name: "tolerance", mode: "lines", line: { color: "#888", dash: "dot" } });
   }
+  const layout = { ...layoutOf(chart.axes, traces, chart.logarithmic), showlegend: traces[0].type !== "bar" };
   return Plotly.newPlot(add(card, "div", "", "chart"), traces, layout, PLOT_OPTIONS);
 }
