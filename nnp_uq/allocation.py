@@ -10,9 +10,13 @@ from nnp_uq.errors import InputError
 SHARERS = "NNP_UQ_SHARERS"
 
 
-def _slurm(name: str) -> int:
-    value = os.environ.get(f"SLURM_{name}", "")
+def _count(variable: str) -> int:
+    value = os.environ.get(variable, "")
     return int(value) if value.isdecimal() else 0
+
+
+def _slurm(name: str) -> int:
+    return _count(f"SLURM_{name}")
 
 
 def cores() -> int | None:
@@ -20,11 +24,13 @@ def cores() -> int | None:
     return None if os.environ.get("OMP_NUM_THREADS") else _job_cores() or None
 
 
+def chosen_threads() -> int:
+    """0 if the user has chosen none."""
+    return _count("OMP_NUM_THREADS")
+
+
 def usable_cores() -> int:
-    chosen = os.environ.get("OMP_NUM_THREADS", "")
-    return (
-        (int(chosen) if chosen.isdecimal() else 0) or _job_cores() or len(os.sched_getaffinity(0))
-    )
+    return chosen_threads() or _job_cores() or len(os.sched_getaffinity(0))
 
 
 def _job_cores() -> int:

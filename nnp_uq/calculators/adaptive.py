@@ -25,7 +25,7 @@ from nnp_uq.calculators.network import PROPERTIES, geometry_changes
 from nnp_uq.calculators.references import Reference, level_of, relabeller
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.level import Level, check_same_level
+from nnp_uq.data.level import Level
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.errors import InputError
@@ -186,9 +186,7 @@ class AdaptiveCalculator(Calculator):
         """Refuse a structure that the model, reference or labels don't fit. Nothing is written."""
         find_pairs(atoms, cutoff=1.0)
         level = level_of(self.reference, atoms)
-        if (model := self._student.model) is not None:
-            check_same_level(model.level, level, "the model", "the reference")
-        check_same_level(self._student.replay_level, level, "the replay data", "the reference")
+        self._student.check_level(level)
         if self.labels.exists():
             LabelStore(self.labels, level)
         return level

@@ -4,12 +4,13 @@ import importlib
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 from ase.calculators.emt import EMT
+from pydantic import BeforeValidator
 
 from nnp_uq.calculators.dft.calculator import PySCFCalculator
 from nnp_uq.data.frames import Frame
@@ -87,6 +88,14 @@ class Reference(Settings):
         if not hasattr(calculator, "get_forces"):
             raise InputError(f"{self.calculator} is not an ASE calculator")
         return calculator
+
+
+def _by_name(value: Any) -> Any:
+    return Reference.named(str(value)) if isinstance(value, str | Path) else value
+
+
+# As a setting, which may also be a name or a file.
+NamedReference = Annotated[Reference, BeforeValidator(_by_name)]
 
 
 def level_of(calculator: BaseCalculator, atoms: Atoms) -> Level:

@@ -1,11 +1,11 @@
 """Running tasks through a Dask scheduler: a user's, or one with batch jobs for its workers."""
 
 import logging
-import os
 import shutil
 from contextlib import ExitStack
 from typing import Any
 
+from nnp_uq import allocation
 from nnp_uq.errors import InputError
 from nnp_uq.executors.child import Failure, Share
 from nnp_uq.executors.executor import Concurrent, Task, run_in_child
@@ -72,8 +72,7 @@ class Dask(Concurrent):
 def _run(function: bytes, seconds: float | None, threads: int | None, sharers: int | None) -> Any:
     from distributed import get_worker
 
-    chosen = os.environ.get("OMP_NUM_THREADS", "")
-    threads = threads or (int(chosen) if chosen.isdecimal() else 1)
+    threads = threads or allocation.chosen_threads() or 1
     return run_in_child(function, seconds, Share(threads, sharers or get_worker().state.nthreads))
 
 

@@ -15,7 +15,7 @@ from nnp_uq.backends.prediction import Prediction
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.labels import read_frames
-from nnp_uq.data.level import Level
+from nnp_uq.data.level import Level, check_same_level
 from nnp_uq.data.store import LabelStore, fingerprint, level_of_files
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, check_output
@@ -63,7 +63,7 @@ class Student:
         self._weights = None if start_from is None else load_model(start_from)
         self._ancestor = _NOTHING if (parent := source or start_from) is None else _digest(parent)
         model = self._descendant() or model
-        self.replay_level = level_of_files(replay)
+        self._replay_level = level_of_files(replay)
         self._imports = [
             _Import(path.name, level_of_files([path]), _molecules_and_cells(path))
             for path in replay
@@ -98,6 +98,12 @@ class Student:
         if self._evaluator is None or not self._evaluator.model.knows(atoms.numbers):
             return None
         return self._evaluator.predict(atoms)
+
+    def check_level(self, level: Level) -> None:
+        """Refuse a reference of another level than the model's or the replay data's."""
+        if self.model is not None:
+            check_same_level(self.model.level, level, "the model", "the reference")
+        check_same_level(self._replay_level, level, "the replay data", "the reference")
 
     def verify(self, relabel: Relabel, level: Level) -> None:
         """Check all labels of unrecorded level against the reference, before any are mixed."""

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.calculators.gate import DEFAULT_SPOT_CHECKS, DEFAULT_TOLERANCE
-from nnp_uq.calculators.references import Reference
+from nnp_uq.calculators.references import NamedReference
 from nnp_uq.settings import Settings
 from nnp_uq.training.online import LearningSettings
 
@@ -67,7 +67,7 @@ class MDSettings(DynamicsSettings):
     structure: Path
     model: Path | None = None
     start_from: Path | None = None
-    reference: Reference | None = None
+    reference: NamedReference | None = None
     charge: int | None = None
     spin: int | None = Field(None, ge=0)
     tolerance: float | None = Field(None, gt=0)  # eV/Å
@@ -84,11 +84,6 @@ class MDSettings(DynamicsSettings):
     backend: BackendName = "auto"
     device: str = "auto"
     dtype: Literal["float32", "float64"] = "float32"
-
-    @field_validator("reference", mode="before")
-    @classmethod
-    def _by_name(cls, value: Any) -> Any:
-        return Reference.named(str(value)) if isinstance(value, str | Path) else value
 
     @model_validator(mode="after")
     def _has_forces(self) -> Self:

@@ -6,8 +6,7 @@ from typing import Any
 
 from nnp_uq.calculators.labeller import Labeller
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.level import check_same_level
-from nnp_uq.data.structures import read_structures, starting_point
+from nnp_uq.data.structures import read_unlabelled, starting_point
 from nnp_uq.errors import InputError
 from nnp_uq.executors.choice import open_executor
 from nnp_uq.files import PathLike
@@ -29,9 +28,9 @@ def learn(
     chosen = LearnSettings.parse(settings).resolved()
     folder.read_settings("learn")
     structures = [
-        Frame(starting_point(atoms), origin=f"{path}, frame {index}")
+        Frame(starting_point(frame.atoms), origin=frame.origin)
         for path in chosen.structures
-        for index, atoms in enumerate(read_structures(path))
+        for frame in read_unlabelled(path)
     ]
     for frame in structures:
         frame.atoms.arrays.pop("momenta", None)  # Each walker has its own temperature.
@@ -50,9 +49,7 @@ def learn(
         options,
         chosen.start_from,
     )
-    if student.model is not None:
-        check_same_level(student.model.level, level, "the model", "the reference")
-    check_same_level(student.replay_level, level, "the replay data", "the reference")
+    student.check_level(level)
     inputs = identify_inputs([f.atoms for f in structures], chosen.model, chosen.start_from)
     with folder.claimed(), open_executor(chosen) as executor:
         check_same_run(folder, chosen, inputs, ("seed", "charge", "spin"))

@@ -7,14 +7,14 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.calculators.gate import DEFAULT_TOLERANCE
-from nnp_uq.calculators.references import Reference
+from nnp_uq.calculators.references import NamedReference
 from nnp_uq.executors.settings import ExecutorSettings
 from nnp_uq.training.online import LearningSettings
 
 
 class LearnSettings(ExecutorSettings):
     structures: tuple[Path, ...] = Field(min_length=1)
-    reference: Reference
+    reference: NamedReference
     model: Path | None = None
     start_from: Path | None = None
     replay: tuple[Path, ...] = ()
@@ -36,11 +36,6 @@ class LearnSettings(ExecutorSettings):
     seed: int = Field(0, ge=0)
     backend: BackendName = "auto"
     device: str = "auto"
-
-    @field_validator("reference", mode="before")
-    @classmethod
-    def _by_name(cls, value: Any) -> Any:
-        return Reference.named(str(value)) if isinstance(value, str | Path) else value
 
     @field_validator("structures", "replay", "temperatures", "pressures", mode="before")
     @classmethod
