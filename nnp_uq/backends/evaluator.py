@@ -11,11 +11,12 @@ from torch import Tensor
 from nnp_uq.backends.autograd import Autograd
 from nnp_uq.backends.builds import Pending, build
 from nnp_uq.backends.hardware import choose_device
+from nnp_uq.backends.inference import LAW
 from nnp_uq.backends.native.cache import KERNELS, why_unfit
 from nnp_uq.backends.prediction import Prediction, combine, to_prediction
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, naming
-from nnp_uq.data.pairs import Pairs
+from nnp_uq.data.pairs import Pairs, joined
 from nnp_uq.errors import InputError
 from nnp_uq.model.model import Model
 
@@ -109,6 +110,8 @@ class Evaluator:
         table = combine(self._current.tables(structures))
         if self._native and not self._native.loaded:
             self._native.spend(time.perf_counter() - started)
+        if spacing := self.model.spacing:
+            table[:, LAW.start] /= spacing.doubt(joined(structures), self.model.shape.cutoff)
         return table
 
     def _load_native(self) -> "Native":

@@ -20,6 +20,7 @@ from nnp_uq.model.model import History, Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.uncertainty.calibration import Calibration, Score
+from nnp_uq.uncertainty.spacing import Spacing
 
 FORMAT_VERSION = 1
 _KEY = "nnp_uq"
@@ -37,6 +38,7 @@ def save_model(model: Model, path: PathLike) -> None:
         },
         "replay": pack_frames(model.replay),
         "held_out": pack_frames(model.held_out),
+        "spacing": asdict(model.spacing) if model.spacing else {},
     }
     for index, score in enumerate(model.trials):
         sections[f"trial{index}"] = score._asdict()
@@ -120,4 +122,5 @@ def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
         unpack_frames(section("held_out"), "calibration set"),
         [trial._replace(total_error=np.asarray(trial.total_error).item()) for trial in trials],
         History.model_validate(record["history"]),
+        Spacing(**spacing) if (spacing := section("spacing")) else None,
     )

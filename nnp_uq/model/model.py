@@ -17,6 +17,7 @@ from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.settings import Settings
 from nnp_uq.uncertainty.calibration import Calibration, Score
+from nnp_uq.uncertainty.spacing import Spacing
 
 
 class History(Settings):
@@ -43,6 +44,7 @@ class Model:
     # Recent reference results, each scored before the model learned it.
     trials: list[Score] = field(default_factory=list)
     history: History = field(default_factory=History)
+    spacing: Spacing | None = None  # once it has learned on the fly
 
     @property
     def shape(self) -> Architecture:

@@ -28,6 +28,7 @@ from nnp_uq.training.settings import OptimiserSettings
 from nnp_uq.training.split import choose_replay, spread
 from nnp_uq.training.trainer import Trainer, new_potential, set_binding, training_runner
 from nnp_uq.uncertainty.calibration import Score
+from nnp_uq.uncertainty.spacing import Spacing
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +118,7 @@ class Learner:
             start, frames = self._with_elements_of(new), [*before.replay, *new]
             is_adopted = self._improve(start, new)
             # Frames that were not learned are no evidence. Later updates replay them.
-            evaluator.use(with_evidence(evaluator, frames, head_steps=0) if is_adopted else start)
+            evaluator.use(self._with_evidence(frames) if is_adopted else start)
             kept = [*before.trials, *trials][-_TRIALS_KEPT:]
             model = calibrated(evaluator, before.held_out, kept)
             counts = {
@@ -139,8 +140,13 @@ class Learner:
         if elements != model.elements:
             members = [for_elements(member, elements) for member in model.members]
             self.evaluator.use(replace(model, members=members, elements=elements))
-            self.evaluator.use(with_evidence(self.evaluator, model.replay, head_steps=0))
+            self.evaluator.use(self._with_evidence(model.replay))
         return self.evaluator.model
+
+    def _with_evidence(self, frames: Sequence[Frame]) -> Model:
+        model = with_evidence(self.evaluator, frames, head_steps=0)
+        structures = [frame.pairs(model.shape.cutoff) for frame in frames]
+        return replace(model, spacing=Spacing.fit(structures, model.elements, model.shape.cutoff))
 
     def _improve(self, start: Model, new: Sequence[Frame]) -> bool:
         """Leave a model that is no worse in the evaluator, trying ever lower rates."""

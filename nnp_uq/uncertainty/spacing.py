@@ -1,0 +1,73 @@
+"""Doubt about distances that training never showed, from features that no training can bend.
+
+A network fitted to a few dozen frames may learn features that pass over two hydrogen atoms coming
+close. Its own leverage then misses what these plain sums over neighbours see.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from ase.data import covalent_radii
+
+from nnp_uq.data.pairs import Pairs
+
+_POWERS = 4  # of (bond length / distance)², from the zeroth
+_RIDGE, _RESOLUTION = 1e-6, 1e-9
+# An atom with this many times the usual leverage has nearly twice the epistemic variance.
+_DOUBLING = 2.0
+# It is a second opinion, and may triple an uncertainty at most.
+MOST_DOUBT = 9.0
+
+
+@dataclass(frozen=True, eq=False)
+class Spacing:
+    """Per element, the leverage of an atom's sums over each element's neighbours."""
+
+    elements: np.ndarray  # (E,) sorted
+    centres: np.ndarray  # (E, F)
+    whitening: np.ndarray  # (E, F, F); zero for an element without atoms, left to the network
+
+    @classmethod
+    def fit(cls, structures: Sequence[Pairs], elements: Sequence[int], cutoff: float) -> "Spacing":
+        known, width = np.array(sorted(elements)), _POWERS * len(elements)
+        sums = np.concatenate([_sums(pairs, known, cutoff) for pairs in structures])
+        numbers = np.concatenate([pairs.numbers for pairs in structures])
+        centres, whitening = np.zeros((len(known), width)), np.zeros((len(known), width, width))
+        for kind, element in enumerate(known):
+            if len(own := sums[numbers == element]):
+                centres[kind], whitening[kind] = own.mean(0), _whitening(own)
+        return cls(known, centres, whitening)
+
+    def doubt(self, pairs: Pairs, cutoff: float) -> np.ndarray:
+        """The factor on each atom's epistemic variance, from 1 to `MOST_DOUBT`."""
+        sums, excess = _sums(pairs, self.elements, cutoff), np.empty(len(pairs.numbers))
+        for kind, element in enumerate(self.elements):
+            own = pairs.numbers == element
+            whitened = (sums[own] - self.centres[kind]) @ self.whitening[kind]
+            excess[own] = np.square(whitened).sum(1) / _DOUBLING
+        return 1 + excess / (1 + excess / (MOST_DOUBT - 1))
+
+
+def _sums(pairs: Pairs, elements: np.ndarray, cutoff: float) -> np.ndarray:
+    numbers, first, second, vectors = pairs
+    squared, radii = np.einsum("ij,ij->i", vectors, vectors), covalent_radii[numbers]
+    closeness = np.square(radii[first] + radii[second]) / squared
+    terms = np.vander(closeness, _POWERS, True) * np.square(1 - squared / cutoff**2)[:, None]
+    kinds, width = elements.searchsorted(numbers), _POWERS * len(elements)
+    sums = np.zeros(len(numbers) * width)
+    for centre, other in ((first, second), (second, first)):
+        slots = (centre * width + _POWERS * kinds[other])[:, None] + np.arange(_POWERS)
+        sums += np.bincount(slots.ravel(), terms.ravel(), len(sums))
+    return sums.reshape(-1, width)
+
+
+def _whitening(sums: np.ndarray) -> np.ndarray:
+    """Scaled so that three in four of these atoms, each left out, have a leverage under 1."""
+    (count, width), centred = sums.shape, sums - sums.mean(0)
+    gram = centred.T @ centred
+    ridge = (_RIDGE * gram.trace() + _RESOLUTION * np.square(sums).sum()) / width + 1e-12
+    whitening = np.linalg.inv(np.linalg.cholesky(gram + ridge * np.eye(width))).T
+    hats = np.square(centred @ whitening).sum(1)
+    left_out = hats / np.maximum(1 - hats - 1 / count, 1e-12)
+    return whitening / np.sqrt(max(np.quantile(left_out, 0.75), 1 / count))
