@@ -13,8 +13,9 @@ import numpy as np
 import nnp_uq
 from benchmarks import common, systems
 from benchmarks.models import CACHE
+from nnp_uq.calculators.asking import compute_label
 from nnp_uq.calculators.gate import DEFAULT_TOLERANCE
-from nnp_uq.calculators.references import Reference, compute_label
+from nnp_uq.calculators.references import Reference
 from nnp_uq.data.constraints import free_atoms, worst_error
 
 RUNS = ("ethanol-0", "ethanol-1", "ethanol-2", "acetylacetone-0", "copper-0", "adsorbate-0")

@@ -14,7 +14,7 @@ from hypothesis import settings
 
 import nnp_uq
 from nnp_uq.calculators import AdaptiveCalculator
-from nnp_uq.calculators.references import level_of
+from nnp_uq.calculators.levels import level_of
 from nnp_uq.model.file import load_model, save_model
 from tests.systems import CountingEMT, cluster, data_set
 

@@ -21,8 +21,9 @@ from nnp_uq.backends.programs import BackendName
 from nnp_uq.calculators.first_labels import start_from_nothing
 from nnp_uq.calculators.gate import DEFAULT_TOLERANCE, Gate
 from nnp_uq.calculators.labeller import Labeller
+from nnp_uq.calculators.levels import level_of, relabeller
 from nnp_uq.calculators.network import PROPERTIES, geometry_changes
-from nnp_uq.calculators.references import Reference, level_of, relabeller
+from nnp_uq.calculators.references import Reference
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level

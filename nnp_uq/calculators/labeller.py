@@ -10,7 +10,7 @@ from typing import Any
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.calculators.references import compute_label
+from nnp_uq.calculators.asking import timed_label
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level
 from nnp_uq.data.store import LabelStore, fingerprint
@@ -55,10 +55,10 @@ class Labeller:
         with self.store.room_for(atoms):
             started = time.monotonic()
             try:
-                frame = compute_label(self.reference, atoms)
-            finally:
-                self.seconds += (duration := time.monotonic() - started)
-            frame = replace(frame, notes={**frame.notes, **annotate(frame), "seconds": duration})
+                frame = timed_label(self.reference, atoms)
+            finally:  # A failure takes time too.
+                self.seconds += time.monotonic() - started
+            frame = replace(frame, notes={**frame.notes, **annotate(frame)})
         self.commit(frame)
         return frame
 

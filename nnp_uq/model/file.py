@@ -19,8 +19,8 @@ from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.model import History, Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
+from nnp_uq.model.spacing import Spacing
 from nnp_uq.uncertainty.calibration import Calibration, Score
-from nnp_uq.uncertainty.spacing import Spacing
 
 FORMAT_VERSION = 1
 _KEY = "nnp_uq"

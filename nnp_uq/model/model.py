@@ -15,9 +15,9 @@ from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
+from nnp_uq.model.spacing import Spacing
 from nnp_uq.settings import Settings
 from nnp_uq.uncertainty.calibration import Calibration, Score
-from nnp_uq.uncertainty.spacing import Spacing
 
 
 class History(Settings):

@@ -20,6 +20,7 @@ from nnp_uq.model.estimators import CountedEvidence
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
+from nnp_uq.model.spacing import Spacing
 from nnp_uq.training.batches import Example, shuffled, take, to_example
 from nnp_uq.training.fit import REPLAY_ATOMS
 from nnp_uq.training.preparation import with_fitted_offsets
@@ -28,7 +29,6 @@ from nnp_uq.training.settings import OptimiserSettings
 from nnp_uq.training.split import choose_replay, spread
 from nnp_uq.training.trainer import Trainer, new_potential, set_binding, training_runner
 from nnp_uq.uncertainty.calibration import Score
-from nnp_uq.uncertainty.spacing import Spacing
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,8 @@ from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.calculators.gate import DEFAULT_TOLERANCE, lot
 from nnp_uq.calculators.labeller import Labeller
-from nnp_uq.calculators.references import Reference, level_of
+from nnp_uq.calculators.levels import level_of
+from nnp_uq.calculators.references import Reference
 from nnp_uq.data.constraints import free_atoms, worst_error
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import check_same_level

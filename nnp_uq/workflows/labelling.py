@@ -3,7 +3,6 @@
 import hashlib
 import os
 import platform
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,8 +13,10 @@ from typing import Any
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
+from nnp_uq.calculators.asking import timed_label
 from nnp_uq.calculators.labeller import Labeller
-from nnp_uq.calculators.references import Reference, compute_label, level_of
+from nnp_uq.calculators.levels import level_of
+from nnp_uq.calculators.references import Reference
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.level import Level, check_same_level
 from nnp_uq.data.pairs import find_pairs
@@ -89,7 +90,7 @@ class BatchLabeller:
 
     def _task(self, atoms: Atoms, key: str) -> Task:
         if self._reference is None:
-            return Task(partial(_timed_label, self._labeller.reference, atoms))
+            return Task(partial(timed_label, self._labeller.reference, atoms))
         named = self._reference.model_dump_json()
         return Task(partial(_label_on_worker, named, atoms.copy()), self._seconds(atoms), key)
 
@@ -102,19 +103,13 @@ class BatchLabeller:
         return min(max(_HANG_FACTOR * growth * self._longest, _LEAST_SECONDS), 7 * _FIRST_SECONDS)
 
 
-def _timed_label(calculator: BaseCalculator, atoms: Atoms) -> Frame:
-    started = time.monotonic()
-    frame = compute_label(calculator, atoms)
-    return replace(frame, notes={**frame.notes, "seconds": time.monotonic() - started})
-
-
 def _label_on_worker(reference: str, atoms: Atoms) -> Frame:
     calculator, folder = _built(reference)
     if folder is None:
-        return _timed_label(calculator, atoms)
+        return timed_label(calculator, atoms)
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        return _timed_label(calculator, atoms)
+        return timed_label(calculator, atoms)
     finally:
         with suppress(OSError):  # It stays if the program has written to it.
             folder.rmdir()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ase import Atoms
 
 from nnp_uq.calculators.labeller import Labeller
-from nnp_uq.calculators.references import relabeller
+from nnp_uq.calculators.levels import relabeller
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.store import fingerprint
 from nnp_uq.data.writing import to_extxyz
