@@ -29,7 +29,7 @@ def layout(path):
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda path: path.name)
-@pytest.mark.parametrize("estimator", ["counted", "evidential", "ensemble"])
+@pytest.mark.parametrize("estimator", ["counted", "spaced", "evidential", "ensemble"])
 def test_released_models_predict_what_they_did(folder, estimator):
     expected = json.loads((folder / "predictions.json").read_text())[estimator]
     calculator = NNPCalculator(folder / f"{estimator}.nnp", dtype="float64")
