@@ -21,10 +21,12 @@ INTERVAL, BLOCKS, BINS = 10, 10, 40
 SKIPPED = {"ethanol": 0.1, "acetylacetone": 0.1, "adsorbate": 0.1, "copper": 0.5}
 
 
-def pure_run(name):
-    path, start = CACHE / f"{name}-pure.xyz", CACHE / f"{name}-start.xyz"
+def pure_run(name, seed):
+    path, start = CACHE / f"{name}-pure-{seed}.xyz", CACHE / f"{name}-start.xyz"
     if not path.exists():
-        frames = systems.reference_dynamics(start, systems.SETTINGS[name], INTERVAL)
+        frames = systems.reference_dynamics(
+            start, systems.SETTINGS[name] | {"seed": seed}, INTERVAL
+        )
         ase.io.write(path, [atoms.copy() for atoms in frames])
     return ase.io.read(path, ":")
 
@@ -46,25 +48,28 @@ def block_histograms(frames, skipped):
     return edges, np.array([block.mean(0) for block in np.array_split(counts, BLOCKS)])
 
 
+def differences(blocks, pure):
+    # Blocks are paired in time, so that a ramp's own drift is no part of the error.
+    gaps = (blocks - pure)[:, pure.mean(0) > 0.01 * pure.mean(0).max()]
+    scores = gaps.mean(0) / (gaps.std(0, ddof=1) / np.sqrt(BLOCKS))
+    moved = np.abs((blocks - pure).mean(0)).sum() / 2 / pure.mean(0).sum()
+    return f"{moved:.1%}", f"{np.sqrt(np.mean(scores**2)):.2f}"
+
+
 def main(data, names):
     rows, figure = [], Figure(figsize=(3.2 * len(names), 3), layout="constrained")
     for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
         frames = ase.io.read(finished(data, f"{name}-0") / "trajectory.xyz", f"::{INTERVAL}")
         edges, ours = block_histograms(frames, SKIPPED[name])
-        _, pure = block_histograms(pure_run(name), SKIPPED[name])
-        # Blocks are paired in time, so that a ramp's own drift is no part of the error.
-        gaps = (ours - pure)[:, pure.mean(0) > 0.01 * pure.mean(0).max()]
-        scores = gaps.mean(0) / (gaps.std(0, ddof=1) / np.sqrt(BLOCKS))
-        moved = np.abs((ours - pure).mean(0)).sum() / 2 / pure.mean(0).sum()
-        spread = np.sqrt(np.mean(scores**2))
-        rows.append([name, f"{moved:.1%}", len(scores), f"{spread:.2f}", f"{max(abs(scores)):.1f}"])
+        pure, again = (block_histograms(pure_run(name, seed), SKIPPED[name])[1] for seed in (0, 1))
+        rows.append([name, *differences(ours, pure), *differences(again, pure)])
         axes.stairs(pure.mean(0), edges, fill=True, color="0.8", label="reference")
         axes.stairs(ours.mean(0), edges, color="C0", label="nnp-uq")
         axes.set(title=name, xlabel="distance (Å)")
     figure.axes[0].set(ylabel="pairs per frame")
     figure.axes[0].legend(frameon=False)
     figure.savefig(CACHE / "distributions.png", dpi=110)
-    headings = ["", "histograms differ by", "bins", "RMS gap, standard errors", "largest"]
+    headings = ["", "differs by", "RMS gap, standard errors", "second reference run", "its RMS gap"]
     common.print_table(headings, rows)
 
 
