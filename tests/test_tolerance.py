@@ -59,6 +59,48 @@ def test_the_threshold_follows_how_far_errors_outrun_uncertainties(ratio):
     assert 0.005 < np.mean(misses) < 0.08
 
 
+@pytest.mark.parametrize("wait", [300, 100, 30])
+def test_frequent_handoffs_do_not_raise_the_share_of_misses(wait):
+    # Each hand-off follows ten steps near the threshold. The other steps are safe.
+    random, steering, misses = np.random.default_rng(0), Steering(), 0
+    for _ in range(2000):
+        threshold = steering.threshold(0.25)
+        error, *near = threshold * 3 * random.lognormal(0, 0.35, 11)
+        steering.observe(threshold, error, wait)
+        misses += sum(each > 0.25 for each in near)
+    assert 0.001 < misses / (2000 * wait) < 0.01
+
+
+def test_lucky_handoffs_do_not_lift_the_threshold_past_a_calibrated_atoms_error():
+    steering = Steering()
+    for _ in range(100):
+        steering.observe(0.1, 0.01)
+    assert steering.threshold(0.25) < 0.25 / math.sqrt(8 / math.pi) / 1.5
+
+
+def test_a_slowly_growing_uncertainty_is_checked_long_before_the_tolerance_is_missed():
+    # A warming crystal, whose errors are 20 times its uncertainty.
+    steering, accepted = Steering(), []
+    steering.start(0.001)
+    for uncertainty in np.geomspace(0.001, 0.05, 400):
+        if uncertainty <= steering.threshold(0.25):
+            accepted.append(20 * uncertainty)
+        else:
+            steering.observe(uncertainty, 20 * uncertainty)
+    assert 0.1 < max(accepted) < 0.25
+
+
+def test_the_waits_between_handoffs_are_stored_and_steer_a_later_run(adaptive, tmp_path):
+    calculator = adaptive(threshold=None, spot_checks=0, learn=False)
+    for seed, spread in enumerate([0.03, 0.03, 0.3, 0.3, 0.03, 0.3]):
+        calculator.get_forces(cluster(seed, spread))
+    notes = list(LabelStore(tmp_path / "labels.db").notes())
+    assert [each["wait"] for each in notes if each["purpose"] == "handoff"] == [2, 0, 1]
+    again = adaptive(threshold=None, spot_checks=0, learn=False)
+    again.get_forces(cluster(0, 0.03))
+    assert again.threshold == calculator.threshold
+
+
 def test_an_overconfident_model_is_found_out_by_spot_checks(adaptive):
     class Stiffer(EMT):
         def calculate(self, *arguments):

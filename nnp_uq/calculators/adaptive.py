@@ -160,7 +160,8 @@ class AdaptiveCalculator(Calculator):
             return
         self._verify(atoms)
         if label is None:
-            label = self._labeller.label(atoms, partial(_score, prediction, free, purpose))
+            score = partial(_score, prediction, free, purpose, self._gate.wait)
+            label = self._labeller.label(atoms, score)
             self._gate.observe(label.notes)
             student.study([label])
         if label.notes.get("purpose") == "spot":
@@ -232,11 +233,12 @@ def _output_path(model: PathLike | None, labels: Path, output: PathLike | None) 
 
 
 def _score(
-    prediction: Prediction | None, free: np.ndarray, purpose: str | None, label: Frame
+    prediction: Prediction | None, free: np.ndarray, purpose: str | None, wait: int, label: Frame
 ) -> dict[str, Any]:
+    notes = {"purpose": purpose, **({"wait": wait} if purpose == "handoff" else {})}
     if prediction is None or label.forces is None:
-        return {"purpose": purpose}
-    return {"purpose": purpose, **prediction.scores(label.forces, free)}
+        return notes
+    return {**notes, **prediction.scores(label.forces, free)}
 
 
 def _reference_results(

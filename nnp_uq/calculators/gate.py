@@ -30,6 +30,7 @@ class Gate:
         self.tolerance: float | None = None
         self._fixed = 0.0
         self._steering = Steering()
+        self.wait = 0  # steps accepted since the last hand-off
         if threshold is None:
             self.aim_at(DEFAULT_TOLERANCE if tolerance is None else tolerance)
         else:
@@ -56,16 +57,19 @@ class Gate:
     def observe(self, notes: Mapping[str, Any]) -> None:
         """Take a label's score. An audit's is of an older model, and a rattled copy's far out."""
         if notes.get("purpose") in ("handoff", "spot") and {"epistemic", "error"} <= notes.keys():
-            self._steering.observe(notes["epistemic"], notes["error"])
+            self._steering.observe(notes["epistemic"], notes["error"], notes.get("wait"))
+        if notes.get("purpose") == "handoff":
+            self.wait = 0
 
     def purpose(self, prediction: Prediction | None, free: np.ndarray, geometry: str) -> str | None:
         """Why the step needs the reference, if it does."""
-        # Written so that a NaN anywhere fails it.
-        is_trusted = (
-            prediction is not None
-            and prediction.epistemic[free].max(initial=0) <= self.threshold
-            and math.isfinite(prediction.force_error_bound.sum() + prediction.forces.sum())
-        )
-        if not is_trusted:
+        if prediction is None:
             return "handoff"
+        uncertainty = float(prediction.epistemic[free].max(initial=0))
+        self._steering.start(uncertainty)
+        # Written so that a NaN anywhere fails it.
+        is_finite = math.isfinite(prediction.force_error_bound.sum() + prediction.forces.sum())
+        if not (is_finite and uncertainty <= self.threshold):
+            return "handoff"
+        self.wait += 1
         return "spot" if lot(geometry) < self.spot_checks else None

@@ -40,6 +40,8 @@ _LEARNED = 3.0
 _MAX_ROUNDS = 3
 # Several labels at once get more steps than one, up to this many times.
 _MAX_EFFORT = 10
+# A frame that overfills a batch teaches more in a step, and gets fewer, down to this share.
+_LEAST_EFFORT = 0.25
 # An update is judged on this many replayed frames, and as many held-out ones.
 _WATCHED = 16
 # The replayed frames' error may grow by this factor, plus this share of the gain on the new
@@ -58,6 +60,8 @@ class LearningSettings(OptimiserSettings):
     steps: int = Field(400, ge=1)  # per update
     rate: float = Field(8e-3, gt=0)
     batch_atoms: int = Field(27, ge=1)
+    # In a batch of one or two frames, a larger energy term drowns the forces' gradient.
+    energy_weight: float = Field(0.05, ge=0)
     replay_frames: int = Field(512, ge=2)
     preset: Preset = "default"  # of a model started from nothing
 
@@ -190,7 +194,8 @@ class Learner:
             [to_example(frame, model.shape.cutoff, model.offsets.energies) for frame in frames]
             for frames in (new, model.replay)
         )
-        steps = self.settings.steps * min(len(new), _MAX_EFFORT)
+        share = np.clip(self.settings.batch_atoms / np.mean(list(map(len, new))), _LEAST_EFFORT, 1)
+        steps = math.ceil(self.settings.steps * share) * min(len(new), _MAX_EFFORT)
         for _ in range(_MAX_ROUNDS):
             for trainer in self._trainers:
                 set_binding(trainer.potential, model.offsets)
