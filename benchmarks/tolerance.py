@@ -18,7 +18,7 @@ from nnp_uq.calculators.gate import DEFAULT_TOLERANCE
 from nnp_uq.calculators.references import Reference
 from nnp_uq.data.constraints import free_atoms, worst_error
 
-RUNS = ("ethanol-0", "ethanol-1", "ethanol-2", "acetylacetone-0", "copper-0", "adsorbate-0")
+RUNS = ("ethanol-0", "ethanol-1", "ethanol-2", "acetylacetone-0", "copper-1", "adsorbate-0")
 
 
 def finished(data, run):

@@ -109,6 +109,7 @@ def test_an_overconfident_model_is_found_out_by_spot_checks(adaptive):
 
     Stiffer.__name__ = "EMT"
     calculator = adaptive(reference=Stiffer(), threshold=None, spot_checks=0.2, learn=False)
+    calculator._gate._steering.start(0.1)  # Or the low first threshold would find it out sooner.
     purposes = []
     for seed in range(40):
         calculator.get_forces(cluster(seed, 0.05))
