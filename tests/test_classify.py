@@ -50,14 +50,15 @@ def test_heads_know_their_classes_and_doubt_what_is_far(method):
 
 @pytest.mark.parametrize("method", HEADS)
 def test_crystals_are_named_and_a_surface_is_unknown(model_file, examples, tmp_path, method):
-    ase.io.write(
-        tmp_path / "new.xyz", [copper(kind, 99) for kind in ("fcc", "body centred", "slab")]
-    )
+    # The atoms of a small cell err together, so a share takes several frames.
+    crystals = [copper(kind, seed) for kind in ("fcc", "body centred") for seed in range(90, 100)]
+    ase.io.write(tmp_path / "new.xyz", [*crystals, copper("slab", 99)])
     files = model_file, tmp_path / "new.xyz", tmp_path / "named.xyz"
     counts = nnp_uq.classify(*files, examples=examples, method=method)
-    fcc, bcc, slab = ase.io.read(files[2], ":")
-    assert np.mean(fcc.arrays["class"] == "fcc") > 0.9 and sum(counts.values()) == 92
-    assert np.mean(bcc.arrays["class"] == "body_centred") > 0.9
+    *crystals, slab = ase.io.read(files[2], ":")
+    fcc, bcc = np.split(np.concatenate([each.arrays["class"] for each in crystals]), 2)
+    assert np.mean(fcc == "fcc") > 0.9 and sum(counts.values()) == 668
+    assert np.mean(bcc == "body_centred") > 0.9
     assert set(slab.arrays["class"][np.isin(slab.get_tags(), (1, 7))]) == {"unknown"}
 
 
