@@ -151,9 +151,9 @@ class AdaptiveCalculator(Calculator):
         student, geometry, free = self._student, fingerprint(atoms), free_atoms(atoms)
         self._open(atoms)
         self._catch_up(atoms)
-        prediction, threshold = student.predict(atoms), self.threshold
+        prediction = student.predict(atoms)
         purpose = purpose or self._gate.purpose(prediction, free, geometry)
-        label = self._labeller.stored(atoms, geometry)
+        label, threshold = self._labeller.stored(atoms, geometry), self.threshold
         if label is None and purpose is None:
             assert prediction is not None
             self.results = {**prediction.results(), "source": "nnp", "threshold": threshold}
