@@ -18,7 +18,8 @@ from nnp_uq.calculators.gate import DEFAULT_TOLERANCE
 from nnp_uq.calculators.references import Reference
 from nnp_uq.data.constraints import free_atoms, worst_error
 
-RUNS = ("ethanol-0", "ethanol-1", "ethanol-2", "acetylacetone-0", "copper-1", "adsorbate-0")
+SEEDS = {"ethanol": (0, 1, 2), "acetylacetone": (0, 1), "copper": (1,), "adsorbate": (0, 1)}
+RUNS = [f"{name}-{seed}" for name, seeds in SEEDS.items() for seed in seeds]
 
 
 def finished(data, run):
