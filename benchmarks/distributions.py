@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import common, systems
 from benchmarks.models import CACHE
-from benchmarks.tolerance import RUNS, finished
+from benchmarks.tolerance import SEEDS, finished
 from nnp_uq.data.constraints import free_atoms
 
 INTERVAL, BLOCKS, BINS = 10, 10, 40
@@ -59,7 +59,7 @@ def differences(blocks, pure):
 def main(data, names):
     rows, figure = [], Figure(figsize=(3.2 * len(names), 3), layout="constrained")
     for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
-        run = next(run for run in RUNS if run.startswith(name))
+        run = f"{name}-{SEEDS[name][0]}"
         frames = ase.io.read(finished(data, run) / "trajectory.xyz", f"::{INTERVAL}")
         edges, ours = block_histograms(frames, SKIPPED[name])
         pure, again = (block_histograms(pure_run(name, seed), SKIPPED[name])[1] for seed in (0, 1))
