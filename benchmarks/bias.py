@@ -10,7 +10,7 @@ from ase.data import covalent_radii
 import nnp_uq
 from benchmarks import common, systems
 from benchmarks.models import CACHE
-from nnp_uq.calculators.asking import compute_label
+from nnp_uq.reference.asking import compute_label
 
 LABELS = 292
 

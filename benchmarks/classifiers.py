@@ -10,9 +10,9 @@ import nnp_uq
 from benchmarks import common, systems
 from benchmarks.models import CACHE
 from nnp_uq.backends.evaluator import Evaluator
-from nnp_uq.calculators.asking import compute_label
 from nnp_uq.data.frames import Frame
 from nnp_uq.model.file import load_model
+from nnp_uq.reference.asking import compute_label
 from nnp_uq.uncertainty.classifiers import HEADS, Head, perceptron
 from nnp_uq.workflows.classify import Classifier
 

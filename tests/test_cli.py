@@ -10,11 +10,11 @@ from ase.build import molecule
 
 import nnp_uq
 from nnp_uq.calculators import NNPCalculator
-from nnp_uq.calculators.references import Reference
 from nnp_uq.cli.options import configured
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
 from nnp_uq.executors.settings import ExecutorSettings
+from nnp_uq.reference.naming import Reference
 from nnp_uq.training.settings import TrainSettings
 from nnp_uq.workflows.rounds.settings import LearnSettings
 from nnp_uq.workflows.run_settings import MDSettings

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nnp_uq.calculators.adaptive import AdaptiveCalculator
-    from nnp_uq.calculators.dft.calculator import PySCFCalculator
     from nnp_uq.calculators.network import NNPCalculator
+    from nnp_uq.reference.dft.calculator import PySCFCalculator
 
 __all__ = ["AdaptiveCalculator", "NNPCalculator", "PySCFCalculator"]
 
 _HOMES = {
-    "AdaptiveCalculator": "adaptive",
-    "NNPCalculator": "network",
-    "PySCFCalculator": "dft.calculator",
+    "AdaptiveCalculator": "calculators.adaptive",
+    "NNPCalculator": "calculators.network",
+    "PySCFCalculator": "reference.dft.calculator",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"nnp_uq.{_HOMES[name]}"), name)

@@ -23,7 +23,6 @@ from nnp_uq.calculators.gate import DEFAULT_TOLERANCE, Gate
 from nnp_uq.calculators.labeller import Labeller
 from nnp_uq.calculators.levels import level_of, relabeller
 from nnp_uq.calculators.network import PROPERTIES, geometry_changes
-from nnp_uq.calculators.references import Reference
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level
@@ -31,6 +30,7 @@ from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, as_paths
+from nnp_uq.reference.naming import Reference
 from nnp_uq.training.online import LearningSettings
 from nnp_uq.training.student import Student
 from nnp_uq.uncertainty.tolerance import Verdict

@@ -10,12 +10,18 @@ from typing import Any
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.calculators.asking import timed_label
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level
 from nnp_uq.data.store import LabelStore, fingerprint
+from nnp_uq.reference.asking import ask, ask_by_name
 
 _DURATIONS_KEPT = 10
+
+
+def timed_label(reference: BaseCalculator | str, atoms: Atoms) -> Frame:
+    answer = ask_by_name(reference, atoms) if isinstance(reference, str) else ask(reference, atoms)
+    notes = {name: getattr(answer, name) for name in ("seconds", "gap", "s_squared")}
+    return replace(answer.frame, notes={k: v for k, v in notes.items() if v is not None})
 
 
 class Labeller:

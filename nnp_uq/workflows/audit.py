@@ -15,7 +15,6 @@ from ase.calculators.calculator import BaseCalculator
 from nnp_uq.calculators.gate import DEFAULT_TOLERANCE, lot
 from nnp_uq.calculators.labeller import Labeller
 from nnp_uq.calculators.levels import level_of
-from nnp_uq.calculators.references import Reference
 from nnp_uq.data.constraints import free_atoms, worst_error
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import check_same_level
@@ -23,6 +22,7 @@ from nnp_uq.data.xyz import parse_xyz_frame, split_xyz
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model
+from nnp_uq.reference.naming import Reference
 from nnp_uq.uncertainty.tolerance import Verdict
 from nnp_uq.workflows.run_folder import RunFolder
 from nnp_uq.workflows.summary import Audit, verdict_of

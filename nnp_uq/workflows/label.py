@@ -9,7 +9,6 @@ from typing import Any
 from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.calculators.labeller import Labeller
-from nnp_uq.calculators.references import Reference
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.structures import read_unlabelled
 from nnp_uq.data.writing import to_extxyz
@@ -19,6 +18,7 @@ from nnp_uq.executors.choice import open_executor
 from nnp_uq.executors.executor import Executor
 from nnp_uq.executors.settings import ExecutorSettings
 from nnp_uq.files import PathLike, check_output, exclusive, write_text
+from nnp_uq.reference.naming import Reference
 from nnp_uq.workflows.labelling import BatchLabeller, common_level
 
 

@@ -1,28 +1,23 @@
 """Labelling many structures on an executor. Only this process writes the store."""
 
 import hashlib
-import os
-import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.calculators.asking import timed_label
-from nnp_uq.calculators.labeller import Labeller
+from nnp_uq.calculators.labeller import Labeller, timed_label
 from nnp_uq.calculators.levels import level_of
-from nnp_uq.calculators.references import Reference
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.level import Level, check_same_level
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.store import fingerprint
 from nnp_uq.executors.child import Failure
 from nnp_uq.executors.executor import Executor, Task
+from nnp_uq.reference.naming import Reference
 
 # A label hangs once it takes this many times the longest so far, but never in under ten minutes.
 _HANG_FACTOR, _LEAST_SECONDS = 20, 600.0
@@ -92,7 +87,7 @@ class BatchLabeller:
         if self._reference is None:
             return Task(partial(timed_label, self._labeller.reference, atoms))
         named = self._reference.model_dump_json()
-        return Task(partial(_label_on_worker, named, atoms.copy()), self._seconds(atoms), key)
+        return Task(partial(timed_label, named, atoms.copy()), self._seconds(atoms), key)
 
     def _seconds(self, atoms: Atoms) -> float:
         if self._minutes is not None:
@@ -101,27 +96,3 @@ class BatchLabeller:
             return _FIRST_SECONDS
         growth = max(len(atoms) / self._largest, 1) ** 3
         return min(max(_HANG_FACTOR * growth * self._longest, _LEAST_SECONDS), 7 * _FIRST_SECONDS)
-
-
-def _label_on_worker(reference: str, atoms: Atoms) -> Frame:
-    calculator, folder = _built(reference)
-    if folder is None:
-        return timed_label(calculator, atoms)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        return timed_label(calculator, atoms)
-    finally:
-        with suppress(OSError):  # It stays if the program has written to it.
-            folder.rmdir()
-
-
-@lru_cache(1)
-def _built(named: str) -> tuple[BaseCalculator, Path | None]:
-    """Programs that work through files would overwrite each other's in a shared folder."""
-    reference = Reference.model_validate_json(named)
-    calculator: Any = reference.build()
-    if reference.is_built_in or not hasattr(calculator, "directory"):
-        return calculator, None
-    folder = Path(calculator.directory) / f"worker-{platform.node()}-{os.getpid()}"
-    calculator.directory = folder
-    return calculator, folder

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.calculators.gate import DEFAULT_SPOT_CHECKS, DEFAULT_TOLERANCE
-from nnp_uq.calculators.references import NamedReference
+from nnp_uq.reference.naming import NamedReference
 from nnp_uq.settings import Settings
 from nnp_uq.training.online import LearningSettings
 

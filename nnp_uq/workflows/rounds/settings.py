@@ -7,8 +7,8 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.calculators.gate import DEFAULT_TOLERANCE
-from nnp_uq.calculators.references import NamedReference
 from nnp_uq.executors.settings import ExecutorSettings
+from nnp_uq.reference.naming import NamedReference
 from nnp_uq.training.online import LearningSettings
 
 

@@ -10,10 +10,10 @@ from ase.calculators.calculator import Calculator, PropertyNotImplementedError, 
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from nnp_uq import allocation
-from nnp_uq.calculators.dft.scf import Solver
-from nnp_uq.calculators.dft.settings import NUMERICAL, PySCFSettings
-from nnp_uq.calculators.dft.systems import build_system, electronic_state, pseudopotentials
 from nnp_uq.data.level import Level
+from nnp_uq.reference.dft.scf import Solver
+from nnp_uq.reference.dft.settings import NUMERICAL, PySCFSettings
+from nnp_uq.reference.dft.systems import build_system, electronic_state, pseudopotentials
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from ase import units
 
-from nnp_uq.calculators.dft.settings import PySCFSettings
 from nnp_uq.errors import ReferenceFailed
+from nnp_uq.reference.dft.settings import PySCFSettings
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,10 @@ import numpy as np
 from ase import Atoms, units
 
 from nnp_uq import allocation
-from nnp_uq.calculators.dft.settings import PERIODIC, PySCFSettings
 from nnp_uq.data.pairs import find_pairs
+from nnp_uq.data.state import State, declared_state
 from nnp_uq.errors import InputError
+from nnp_uq.reference.dft.settings import PERIODIC, PySCFSettings
 
 # Complex numbers on the grid: each orbital with its gradient, and each atom's potential with its.
 _BYTES_PER_GRID_VALUE = 4 * 16
@@ -20,15 +21,8 @@ _ELSEWHERE = "For larger systems, name any other ASE calculator as the reference
 
 def electronic_state(settings: PySCFSettings, atoms: Atoms) -> tuple[int, int]:
     """Charge and spin."""
-
-    def chosen(name: str) -> int:
-        given = getattr(settings, name)
-        value = atoms.info.get(name, 0) if given is None else given
-        if not isinstance(value, int | float | np.number) or value != round(float(value)):
-            raise InputError(f"the structure's {name} must be a whole number, not {value!r}")
-        return int(value)
-
-    return chosen("charge"), chosen("spin")
+    charge, spin = State(settings.charge, settings.spin).otherwise(declared_state(atoms))
+    return charge or 0, spin or 0
 
 
 def build_system(settings: PySCFSettings, atoms: Atoms) -> Any:
@@ -141,8 +135,9 @@ def _check_not_implied(settings: PySCFSettings, atoms: Atoms) -> None:
         "charge": atoms.get_initial_charges().sum(),
         "spin": np.linalg.norm(atoms.get_initial_magnetic_moments().sum(0)),
     }
+    declared = declared_state(atoms)
     for name, total in implied.items():
-        if round(total) and getattr(settings, name) is None and name not in atoms.info:
+        if round(total) and getattr(settings, name) is None and getattr(declared, name) is None:
             raise InputError(
                 f"the atoms' initial values suggest a {name} of {round(total)}: give the {name}"
             )

@@ -1,0 +1,108 @@
+"""What is asked of a reference, what it answers, and the label that is kept of both."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from ase import Atoms
+
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.state import State
+
+Purpose = Literal[
+    "given",  # by the user, as to `label`
+    "start",  # a structure that a model from nothing begins with
+    "rattled",  # a shaken copy of one
+    "handoff",  # a step that the model was not trusted with
+    "spot",  # a step that it was trusted with, drawn at random
+    "confirm",  # a geometry at which the user wants the reference's word
+    "audit",  # a saved frame, drawn at random afterwards
+    "selected",  # by a round of `learn`
+    "check",  # a known label, computed again to test the level of theory
+]
+Standing = Literal["good", "suspect", "excluded"]
+Source = Literal["reference", "teacher"]
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """What the model said before the label was known. Format 1 kept the uncertainties alone."""
+
+    epistemic: np.ndarray
+    aleatoric: np.ndarray
+    energy: float | None = None
+    forces: np.ndarray | None = None
+    force_error_bound: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Where a structure was cut from a larger one."""
+
+    box_atoms: np.ndarray  # each atom's index there; -1 for one that was added
+    core: np.ndarray  # a mask of the atoms whose surroundings are the box's
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    atoms: Atoms
+    purpose: Purpose = "given"
+    step: int | None = None
+    round: int | None = None
+    forecast: Forecast | None = None
+    chance: float | None = None  # with which a random check was drawn
+    wait: int | None = None  # of a hand-off: the steps accepted since the one before
+    region: Region | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    frame: Frame
+    state: State
+    seconds: float = 0.0
+    dipole: np.ndarray | None = None  # e Å
+    charges: np.ndarray | None = None  # e
+    gap: float | None = None  # eV
+    s_squared: float | None = None
+
+
+class Miss(NamedTuple):
+    """How wrong a forecast was, on the free atoms."""
+
+    epistemic: float  # the largest that it expected
+    error: float  # the longest force error
+    force_rmse: float | None = None  # of a component
+    energy_error: float | None = None  # of the whole structure
+    covered: float | None = None  # share of the atoms within their bound
+    free_atoms: int | None = None
+
+    @classmethod
+    def of(cls, forecast: Forecast, truth: Frame, free: np.ndarray) -> "Miss":
+        assert forecast.forces is not None and truth.forces is not None
+        errors = np.linalg.norm(forecast.forces - truth.forces, axis=1)[free]
+        bounds, energy = forecast.force_error_bound, forecast.energy
+        is_bounded = bounds is not None and np.isfinite(bounds).all() and len(errors) > 0
+        return cls(
+            float(forecast.epistemic[free].max(initial=0)),
+            float(errors.max(initial=0)),
+            math.sqrt(errors @ errors / max(3 * len(errors), 1)),
+            None if energy is None or truth.energy is None else energy - truth.energy,
+            float(np.mean(errors <= np.asarray(bounds)[free])) if is_bounded else None,
+            len(errors),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Label:
+    query: Query
+    answer: Answer
+    miss: Miss | None = None
+    standing: Standing = "good"  # only a good one is used
+    reason: str = ""  # why it is not good
+    source: Source = "reference"
+    row: int = 0  # in its store, from 1
+
+    @property
+    def frame(self) -> Frame:
+        return self.answer.frame
