@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -11,9 +11,10 @@ from nnp_uq.cli import options
 from nnp_uq.cli.display import progress_line, say
 from nnp_uq.cli.options import given
 
-Structures = Annotated[Path, Argument(help="File or database that ASE reads.")]
+Structures = Annotated[Path, Argument(help="File or database of structures.")]
 
 
+@options.reading_flags
 def predict(
     model: Annotated[Path, Argument(help="Model file (.nnp).")],
     structures: Structures,
@@ -25,13 +26,16 @@ def predict(
     backend: options.Backend = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Predict energies, forces, stresses and uncertainties."""
     flags = given(coverage=coverage, threshold=threshold, backend=backend, device=device)
-    count = nnp_uq.predict(model, structures, output, overwrite=overwrite, **flags)
+    count = nnp_uq.predict(model, structures, output, overwrite=overwrite, **flags, **reading)
     say(f"Wrote {count} frames to {output}")
 
 
+@options.reading_flags
 def select(
     model: Annotated[Path, Argument(help="Model file (.nnp).")],
     pool: Structures,
@@ -43,14 +47,17 @@ def select(
     backend: options.Backend = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Choose the frames most worth a label: uncertain, and unlike each other."""
     flags = given(count=count, threshold=threshold, backend=backend, device=device)
-    chosen = nnp_uq.select(model, pool, output, overwrite=overwrite, **flags)
+    chosen = nnp_uq.select(model, pool, output, overwrite=overwrite, **flags, **reading)
     rest = "; the rest are copies of them, or under the threshold" if len(chosen) < count else ""
     say(f"Wrote {len(chosen)} frames to {output}{rest}")
 
 
+@options.reading_flags
 def label(
     structures: Structures,
     output: Annotated[Path, Option("-o", "--output", help="Label store (.db), or an .xyz file.")],
@@ -63,6 +70,8 @@ def label(
     cluster: options.Cluster = None,
     label_minutes: options.LabelMinutes = None,
     overwrite: options.Overwrite = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Label structures with a reference. Repeat the command to resume it."""
     with progress_line() as show:
@@ -79,6 +88,7 @@ def label(
             label_minutes=label_minutes,
             overwrite=overwrite,
             progress=lambda done, total: show(done / total, f"frame {done} of {total}"),
+            **reading,
         )
     say(f"{result.store}: {result.computed} labels computed, {result.reused} already there")
     for index, cause in result.failed.items():
@@ -87,22 +97,18 @@ def label(
         raise Exit(options.FAILED)
 
 
+@options.reading_flags
 def inspect(
     path: Annotated[Path, Argument(help="Model, data file, label store or run folder.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of YAML.")] = False,
-    energy_key: options.EnergyKey = None,
-    forces_key: options.ForcesKey = None,
-    stress_key: options.StressKey = None,
-    virial_key: options.VirialKey = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Describe a model, a data file or a run."""
     import yaml
 
-    keys = given(
-        energy_key=energy_key, forces_key=forces_key, stress_key=stress_key, virial_key=virial_key
-    )
-    facts = nnp_uq.inspect(path, **keys)
+    facts = nnp_uq.inspect(path, **reading)
     if as_json:
         print(json.dumps(facts, indent=2))
     else:
-        print(yaml.safe_dump(facts, sort_keys=False, allow_unicode=True), end="")
+        print(yaml.safe_dump(facts, sort_keys=False, allow_unicode=True, width=100), end="")

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,10 +13,11 @@ from nnp_uq.cli.options import configured, given
 from nnp_uq.cli.tables import ERRORS, UNCERTAINTY, config_type_rows, print_table
 
 Model = Annotated[Path, Argument(help="Model file (.nnp).")]
-Data = Annotated[list[Path], Argument(help="Labelled files or databases that ASE reads.")]
+Data = Annotated[list[Path], Argument(help="Labelled files, databases or DeePMD folders.")]
 Output = Annotated[Path, Option("-o", "--output", help="Model file to write (.nnp).")]
 
 
+@options.reading_flags
 def train(
     data: Data,
     output: Output,
@@ -29,20 +30,18 @@ def train(
     ] = None,
     offsets: Annotated[str | None, Option(help="auto (default), isolated or fitted.")] = None,
     start_from: Annotated[Path | None, Option(help="Model to go on training.")] = None,
-    energy_key: options.EnergyKey = None,
-    forces_key: options.ForcesKey = None,
-    stress_key: options.StressKey = None,
-    virial_key: options.VirialKey = None,
     backend: options.Backend = None,
     device: options.Device = None,
     config: options.Config = None,
     overwrite: options.Overwrite = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Train and calibrate a model. Repeat the command to resume it."""
     from nnp_uq.training.settings import TrainSettings
 
     flags = given(**{k: v for k, v in locals().items() if k in TrainSettings.model_fields})
-    settings = configured(config, flags)
+    settings = configured(config, flags | reading)
     TrainSettings.parse(settings)
     with progress_line() as show:
         report = nnp_uq.train(
@@ -60,18 +59,17 @@ def train(
     say(f"Saved {output} after {report.steps} steps and {report.seconds:.0f} s")
 
 
+@options.reading_flags
 def evaluate(
     model: Model,
     data: Data,
     json_file: Annotated[Path | None, Option("--json", help="Write every score here.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the plots here (.png, .pdf, .svg).")] = None,
-    energy_key: options.EnergyKey = None,
-    forces_key: options.ForcesKey = None,
-    stress_key: options.StressKey = None,
-    virial_key: options.VirialKey = None,
     backend: options.Backend = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Score a model's errors and uncertainties on labelled frames."""
     from nnp_uq.files import check_output, write_text
@@ -82,10 +80,7 @@ def evaluate(
         check_output(path, overwrite, model, *data)
     if plot is not None:
         check_picture_name(plot)
-    keys = given(
-        energy_key=energy_key, forces_key=forces_key, stress_key=stress_key, virial_key=virial_key
-    )
-    comparison = nnp_uq.evaluate(model, data, **given(backend=backend, device=device), **keys)
+    comparison = nnp_uq.evaluate(model, data, **given(backend=backend, device=device), **reading)
     summary = comparison.summary()
     elements = {f"  {symbol} atoms": row for symbol, row in summary["by_element"].items()}
     rows = {"all": summary["overall"], **elements, **config_type_rows(summary)}
@@ -102,24 +97,20 @@ def evaluate(
         plot_evaluation(comparison, plot)
 
 
+@options.reading_flags
 def calibrate(
     model: Model,
     data: Data,
     output: Output,
-    energy_key: options.EnergyKey = None,
-    forces_key: options.ForcesKey = None,
-    stress_key: options.StressKey = None,
-    virial_key: options.VirialKey = None,
     backend: options.Backend = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Calibrate a copy of a model on frames that it was not trained on."""
-    keys = given(
-        energy_key=energy_key, forces_key=forces_key, stress_key=stress_key, virial_key=virial_key
-    )
     hardware = given(backend=backend, device=device)
-    count = nnp_uq.calibrate(model, data, output, overwrite=overwrite, **hardware, **keys)
+    count = nnp_uq.calibrate(model, data, output, overwrite=overwrite, **hardware, **reading)
     say(f"Saved {output}, calibrated on {count} frames")
 
 

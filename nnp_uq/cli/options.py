@@ -1,6 +1,8 @@
 """Flags that several commands share, and merging flags with a configuration file."""
 
-from collections.abc import Mapping
+import functools
+import inspect
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,10 +17,6 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing outp
 Seed = Annotated[int | None, Option(help="Seed of the random numbers. Default: 0.")]
 Charge = Annotated[int | None, Option(help="Total charge, for the reference.")]
 Spin = Annotated[int | None, Option(help="Unpaired electrons, N↑ − N↓, for the reference.")]
-EnergyKey = Annotated[str | None, Option(help="Name of the energy label, in eV.")]
-ForcesKey = Annotated[str | None, Option(help="Name of the forces label, in eV/Å.")]
-StressKey = Annotated[str | None, Option(help="Name of the stress label, in eV/Å³, ASE's sign.")]
-VirialKey = Annotated[str | None, Option(help="Name of the virial label: −stress × volume, eV.")]
 Workers = Annotated[int | None, Option(help="Local processes. Default: one for each core.")]
 Threads = Annotated[int | None, Option(help="Of each worker. Default: its share of the cores.")]
 Scheduler = Annotated[
@@ -29,6 +27,18 @@ LabelMinutes = Annotated[float | None, Option(help="Give up on a label after thi
 REFERENCE_HELP = (
     "functional/basis for PySCF, xtb, emt, or a YAML file that names an ASE calculator."
 )
+_READING_HELP = {
+    "energy_key": "Name of the energy label.",
+    "forces_key": "Name of the forces label.",
+    "stress_key": "Name of the stress label.",
+    "virial_key": "Name of the virial label: −stress × volume.",
+    "multiplicity_key": "Name of a key that holds 2S + 1.",
+    "length_unit": "Of files that do not say: angstrom (default), bohr or nm.",
+    "energy_unit": "eV (default), meV, hartree, Ry, kcal/mol or kJ/mol.",
+    "forces_unit": "Such as hartree/bohr. With a minus before it, they are gradients.",
+    "stress_unit": "Such as GPa; or kbar or bar, which are positive under compression.",
+    "types": "Elements of numbered types, in order (H,O), or of atom names (CA=C).",
+}
 
 _PATHS = ("structure", "structures", "cluster", "model", "start_from", "replay", "reference")
 _RECORDS = ("format_version", "command", "inputs")
@@ -38,6 +48,24 @@ _RIVALS = ({"threshold", "tolerance"}, {"workers", "scheduler", "cluster"})
 
 def given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None and value != []}
+
+
+def reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags of `ReadSettings`. Those given arrive in the command's parameter `reading`."""
+
+    @functools.wraps(command)
+    def with_flags(**values: Any) -> None:
+        reading = given(**{name: values.pop(name) for name in _READING_HELP})
+        command(**values, reading=reading)
+
+    parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+    for name, text in _READING_HELP.items():
+        flag = Annotated[str | None, Option(help=text)]
+        kind = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(name, kind, default=None, annotation=flag))
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return with_flags
 
 
 def configured(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,76 +1,73 @@
 """Finding energies, forces and stresses under the names that people give them."""
 
 import logging
+import re
 from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 from ase.stress import full_3x3_to_voigt_6_stress
 
+from nnp_uq.data.conversion import quantity_of
+from nnp_uq.data.fields import BARE_KINDS, PREFIXES, SPELLINGS, fields_of, is_prediction
 from nnp_uq.data.frames import Frame, naming
-from nnp_uq.data.structures import read_structures
+from nnp_uq.data.plausibility import check_labels, conflicting_energies
+from nnp_uq.data.source import ReadSettings, Source
+from nnp_uq.data.structures import read_source
+from nnp_uq.data.units import factor, unit_in_name
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
-from nnp_uq.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_PREFIXES = ("ref_", "dft_", "qm_")
-_SPELLINGS = {
-    "energy": ("free_energy", "energy", "total_energy", "totenergy"),
-    "forces": ("forces", "force"),
-    "stress": ("stress",),
-    "virial": ("virial", "virials"),
-}
+LabelKeys = ReadSettings
+
+_WEIGHT = re.compile(r"(?:config_)?(?:(\w+)_)?weights?|weight_(\w+)")
+# A stress and a virial that were printed apart agree to this share, or to this many eV/Å³.
+_STRESS_SHARE, _STRESS_FLOOR = 0.02, 1e-4
 
 
-class LabelKeys(Settings):
-    """Names of the labels in a file, where the usual spellings do not find them."""
-
-    energy_key: str | None = None
-    forces_key: str | None = None
-    stress_key: str | None = None
-    virial_key: str | None = None
-
-
-def read_frames(paths: Sequence[PathLike], keys: LabelKeys | None = None) -> list[Frame]:
+def read_frames(paths: Sequence[PathLike], settings: ReadSettings | None = None) -> list[Frame]:
     """The labelled frames of several files. A file without any label is an error."""
-    keys = keys or LabelKeys()
+    settings = settings or ReadSettings()
     frames, present = [], set()
     for path in paths:
-        structures = read_structures(path)
-        names = field_names(structures)
-        found = [to_frame(atoms, keys, f"{path}, frame {i}") for i, atoms in enumerate(structures)]
+        source = Source(Path(path), settings)
+        structures = read_source(source)
+        names, found = field_names(structures), to_frames(structures, source)
         labelled = [frame for frame in found if frame.is_labelled]
         if not labelled:
-            predicted = any(_is_prediction(atoms) for atoms in structures)
-            raise InputError(
-                f"{path}: no labels found. Keys present: {_listed(names)}. "
-                + (
-                    "Its energies and forces are a model's predictions (source=nnp)."
-                    if predicted
-                    else "Name them with --energy-key, --forces-key, --stress-key or --virial-key."
-                )
-            )
+            raise _no_labels(source, structures, names)
         _report_gaps(path, found, names)
+        check_labels(labelled, source)
         frames += labelled
         present |= names
-    for setting, name in keys.model_dump(include=set(LabelKeys.model_fields)).items():
-        if name is not None and name not in present:
-            raise InputError(f"{setting}: no frame has {name!r}. Keys present: {_listed(present)}")
+    for kind in SPELLINGS:
+        if (name := getattr(settings, f"{kind}_key")) is not None and name not in present:
+            raise InputError(f"{kind}_key: no frame has {name!r}. Keys present: {_listed(present)}")
+    if conflict := conflicting_energies(frames):
+        log.warning("%s", conflict)
     return frames
 
 
 def field_names(structures: Sequence[Atoms]) -> set[str]:
-    return {name for atoms in structures for name in _fields(atoms)}
+    return {name for atoms in structures for name in fields_of(atoms)}
 
 
-def to_frame(atoms: Atoms, keys: LabelKeys, origin: str) -> Frame:
+def to_frames(structures: Sequence[Atoms], source: Source) -> list[Frame]:
+    if any(set(_weights(atoms).values()) - {0, 1} for atoms in structures):
+        source.note("of its weights only 0 counts, which means no label: the others are all alike")
+    return [to_frame(a, source.settings, source.origin(i)) for i, a in enumerate(structures)]
+
+
+def to_frame(atoms: Atoms, settings: ReadSettings, origin: str) -> Frame:
+    labels = _Labels(atoms, settings)
     with naming(origin):
-        energy = _label(atoms, "energy", keys.energy_key, (1,))
-        forces = _label(atoms, "forces", keys.forces_key, (3 * len(atoms),))
-        stress = _stress(atoms, keys)
+        energy, forces = labels.get("energy", (1,)), labels.get("forces", (3 * len(atoms),))
+        stress = labels.stress()
     return Frame(
         atoms.copy(),
         None if energy is None else energy.item(),
@@ -80,51 +77,76 @@ def to_frame(atoms: Atoms, keys: LabelKeys, origin: str) -> Frame:
     )
 
 
-def _stress(atoms: Atoms, keys: LabelKeys) -> np.ndarray | None:
-    if not atoms.pbc.any() or atoms.cell.rank < 3:
-        return None
-    tensor, scale = None, 1.0
-    if keys.stress_key or not keys.virial_key:
-        tensor = _label(atoms, "stress", keys.stress_key, (6, 9))
-    if tensor is None and (keys.virial_key or not keys.stress_key):
-        tensor, scale = _label(atoms, "virial", keys.virial_key, (6, 9)), -1 / atoms.get_volume()
-    if tensor is None:
-        return None
-    return scale * (
-        tensor if tensor.size == 6 else full_3x3_to_voigt_6_stress(tensor.reshape(3, 3))
-    )
+class _Labels:
+    def __init__(self, atoms: Atoms, settings: ReadSettings) -> None:
+        self._atoms, self._settings, self._fields = atoms, settings, fields_of(atoms)
+        self._usual = _usual_names(tuple(self._fields), is_prediction(atoms))
+        self._void = {kind for kind, weight in _weights(atoms).items() if weight == 0}
 
-
-def _is_prediction(atoms: Atoms) -> bool:
-    return str(atoms.info.get("source")) == "nnp"
-
-
-def _fields(atoms: Atoms) -> dict[str, Any]:
-    # Results are taken from the calculator itself: get_forces() would zero the fixed atoms.
-    fields = {**atoms.info, **atoms.arrays, **(atoms.calc.results if atoms.calc else {})}
-    return {name: value for name, value in fields.items() if name not in ("numbers", "positions")}
-
-
-def _label(atoms: Atoms, kind: str, key: str | None, sizes: tuple[int, ...]) -> np.ndarray | None:
-    fields = _fields(atoms)
-    if key is not None:
-        names = [key] if key in fields else []
-    else:
-        prefixes = _PREFIXES if _is_prediction(atoms) else ("", *_PREFIXES)
-        names = [name for prefix in prefixes for name in _spelled(fields, prefix, kind)]
-    values = [_numbers(fields[name], name, sizes) for name in names]
-    for other in values[1:]:
-        if other.shape != values[0].shape or not np.allclose(other, values[0], rtol=0, atol=1e-6):
+    def get(self, kind: str, sizes: tuple[int, ...]) -> np.ndarray | None:
+        if self._void & {kind, "all"}:  # Its values only hold the place.
+            return None
+        key = getattr(self._settings, f"{kind}_key")
+        names = self._usual[kind] if key is None else [key] * (key in self._fields)
+        values = [_numbers(self._fields[name], name, sizes) for name in names]
+        if sizes == (6, 9):
+            values = [_voigt(tensor) for tensor in values]
+        if not all(np.allclose(other, values[0], rtol=0, atol=1e-6) for other in values[1:]):
             raise InputError(f"{' and '.join(map(repr, names))} disagree: choose with --{kind}-key")
-    return values[0] if values else None
+        if values and key and (unit := unit_in_name(key, quantity_of(kind))):
+            return values[0] * factor(unit, quantity_of(kind))
+        return values[0] if values else None
+
+    def stress(self) -> np.ndarray | None:
+        atoms, settings = self._atoms, self._settings
+        if not atoms.pbc.any() or atoms.cell.rank < 3 or atoms.cell.volume == 0:
+            return None
+        stress = virial = None
+        if settings.stress_key or not settings.virial_key:
+            stress = self.get("stress", (6, 9))
+        if settings.virial_key or not settings.stress_key:
+            virial = self.get("virial", (6, 9))
+        if virial is None:
+            return stress
+        implied = -virial / atoms.cell.volume
+        if stress is None:
+            return implied
+        margin = _STRESS_FLOOR + _STRESS_SHARE * np.abs(implied).max()
+        if np.abs(stress - implied).max() > margin:
+            how = " in sign" if np.abs(stress + implied).max() < margin else ""
+            raise InputError(
+                f"its stress and its virial disagree{how}: the stress should be −virial/volume. "
+                "Choose one with --stress-key or --virial-key"
+            )
+        return stress
 
 
-def _spelled(fields: dict[str, Any], prefix: str, kind: str) -> list[str]:
-    """The names that match the best spelling present. Forces belong to the free energy."""
-    for spelling in _SPELLINGS[kind]:
-        if names := [name for name in fields if name.lower() == prefix + spelling]:
-            return names
-    return []
+@lru_cache(maxsize=256)
+def _usual_names(names: tuple[str, ...], is_predicted: bool) -> dict[str, list[str]]:
+    """For each kind and prefix, those that match the best spelling present."""
+    usual: dict[str, list[str]] = {kind: [] for kind in SPELLINGS}
+    for kind, spellings in SPELLINGS.items():
+        for prefix in PREFIXES if is_predicted else ("", *PREFIXES):
+            matches = ([n for n in names if n.lower() == prefix + each] for each in spellings)
+            usual[kind] += next(filter(None, matches), [])
+    return usual
+
+
+def _weights(atoms: Atoms) -> dict[str, float]:
+    """By the kind of label, or for "all"."""
+    found = {kind: atoms.info[key] for key, kind in _weight_keys(tuple(atoms.info)).items()}
+    return {kind: float(v) for kind, v in found.items() if isinstance(v, int | float | np.number)}
+
+
+@lru_cache(maxsize=256)
+def _weight_keys(keys: tuple[str, ...]) -> dict[str, str]:
+    kinds = {"all": "all", **BARE_KINDS}
+    found = {key: m[1] or m[2] or "all" for key in keys if (m := _WEIGHT.fullmatch(key.lower()))}
+    return {key: kinds[subject] for key, subject in found.items() if subject in kinds}
+
+
+def _voigt(tensor: np.ndarray) -> np.ndarray:
+    return tensor if tensor.size == 6 else full_3x3_to_voigt_6_stress(tensor.reshape(3, 3))
 
 
 def _numbers(value: Any, name: str, sizes: tuple[int, ...]) -> np.ndarray:
@@ -143,6 +165,18 @@ def _numbers(value: Any, name: str, sizes: tuple[int, ...]) -> np.ndarray:
 
 def _listed(names: set[str]) -> str:
     return ", ".join(sorted(names)) or "none"
+
+
+def _no_labels(source: Source, structures: Sequence[Atoms], names: set[str]) -> InputError:
+    if source.fixes_units and source.notes:
+        return InputError(f"{source.path}: no labels found: {'; '.join(source.notes)}")
+    if any(is_prediction(atoms) for atoms in structures):
+        cause = "Its energies and forces are a model's predictions (source=nnp)."
+    elif all(0 in _weights(atoms).values() for atoms in structures):
+        cause = "Those that it has have a weight of 0."
+    else:
+        cause = "Name them with --energy-key, --forces-key, --stress-key or --virial-key."
+    return InputError(f"{source.path}: no labels found. Keys present: {_listed(names)}. {cause}")
 
 
 def _report_gaps(path: PathLike, frames: list[Frame], names: set[str]) -> None:

@@ -12,6 +12,11 @@ from nnp_uq.errors import InputError
 COINCIDENT_DISTANCE = 0.01
 MAX_NEIGHBOURS = 1000
 _SEARCH_BYTES_PER_SLOT = 60
+# Only hydrogen bonds at under 1 Å, and it takes terapascals to give it this many such neighbours.
+_CONTACT, _MOST_CONTACTS = 1.0, 6
+_WIDEST = 1e5  # Å
+# Overlap, Hamiltonian, orbitals, density and the solver's work space, in the smallest basis.
+_ORBITAL_MATRICES = 6
 
 
 class Pairs(NamedTuple):
@@ -33,6 +38,27 @@ def find_pairs(atoms: Atoms, cutoff: float) -> Pairs:
             f"({distances[closest]:.1g} Å apart)"
         )
     return Pairs(atoms.numbers.copy(), first.astype(np.int64), second.astype(np.int64), vectors)
+
+
+def check_computable(atoms: Atoms, holds_orbitals: bool = False) -> None:
+    """Refuse a structure on which a reference would hang or fill the memory.
+
+    `holds_orbitals` is for one that solves for them in this process.
+    """
+    if holds_orbitals:
+        orbitals = int(np.where(atoms.numbers > 2, 4, 1).sum())
+        check_bytes(_ORBITAL_MATRICES * 8.0 * orbitals**2)
+    width = max(np.abs(atoms.positions).max(initial=0), np.abs(atoms.cell.array).max())
+    if _WIDEST < width < np.inf:
+        raise InputError(
+            f"the structure is too large: it reaches {width:.1g} Å. Are its lengths in Å?"
+        )
+    contacts = 2 * len(find_pairs(atoms, _CONTACT).first) / len(atoms)
+    if contacts > _MOST_CONTACTS:
+        raise InputError(
+            f"the structure is too dense: an atom has {contacts:.0f} others within "
+            f"{_CONTACT:g} Å. Is its cell right, and are its lengths in Å?"
+        )
 
 
 def find_candidates(atoms: Atoms, cutoff: float, skin: float) -> np.ndarray:

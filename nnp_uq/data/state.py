@@ -8,9 +8,12 @@ from ase import Atoms
 from nnp_uq.errors import InputError
 
 # Keys of `atoms.info`, each with what its value exceeds the number of unpaired electrons by.
-_CHARGE_KEYS = ("charge", "total_charge")
-_SPIN_KEYS = {"spin": 0, "total_spin": 1, "multiplicity": 1}
+_CHARGE_KEYS = ("charge", "total_charge", "tot_charge", "net_charge", "chrg")
+_SPIN_KEYS = dict.fromkeys(("spin", "unpaired_electrons", "uhf"), 0)
+_SPIN_KEYS |= dict.fromkeys(("total_spin", "multiplicity", "spin_multiplicity", "mult"), 1)
 STATE_KEYS = (*_CHARGE_KEYS, *_SPIN_KEYS)
+# A total that was summed from printed atomic charges is this far from whole.
+_ROUNDING = 1e-3
 
 
 class State(NamedTuple):
@@ -32,6 +35,9 @@ def declared_state(atoms: Atoms) -> State:
     info = atoms.info
     charges = {key: _whole(key, info[key]) for key in _CHARGE_KEYS if key in info}
     spins = {key: _whole(key, info[key]) - n for key, n in _SPIN_KEYS.items() if key in info}
+    for key, spin in spins.items():
+        if spin < 0 and _SPIN_KEYS[key]:
+            raise InputError(f"the structure's {key} is a multiplicity, so it must be 1 or more")
     return State(_agreed(charges), _agreed(spins))
 
 
@@ -58,9 +64,9 @@ def declare(atoms: Atoms, state: State) -> None:
 
 def _whole(key: str, value: Any) -> int:
     is_number = isinstance(value, int | float | np.number) and np.isfinite(value)
-    if not is_number or value != round(float(value)):
-        raise InputError(f"the structure's {key} must be a whole number, not {value!r}")
-    return int(value)
+    if not is_number or isinstance(value, bool) or abs(value - round(float(value))) > _ROUNDING:
+        raise InputError(f"the structure's {key} must be a whole number, not {value}")
+    return round(float(value))
 
 
 def _agreed(values: dict[str, int]) -> int | None:

@@ -9,9 +9,11 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from nnp_uq.backends.evaluator import Evaluator
+from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.level import Level
+from nnp_uq.data.plausibility import is_charged, isolated_energies
 from nnp_uq.data.store import fingerprint, level_of_files
 from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
@@ -38,7 +40,10 @@ class Job:
 def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
     level = level_of_files(paths)
     frames = read_frames(paths, settings)
-    isolated = _isolated_energies(frames) if settings.offsets != "fitted" else {}
+    isolated = isolated_energies(frames) if settings.offsets != "fitted" else {}
+    for frame in frames:
+        if frame.is_isolated_atom and is_charged(frame):
+            log.warning("%s is a lone ion, which sets no isolated-atom energy", frame.origin)
     frames = [frame for frame in frames if not frame.is_isolated_atom]
     if not frames:
         raise InputError("the data hold isolated atoms only")
@@ -48,7 +53,7 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
     for frame in frames:
         frame.pairs(shape.cutoff)  # A bad geometry is refused now, not hours into the training.
 
-    inherits = start is not None and settings.replay and _same_level(start, level, frames)
+    inherits = start is not None and settings.replay and _same_level(start, level, frames, settings)
     training, held = hold_out(frames, settings.held_out, start.replay if start else ())
     offsets = Offsets()
     if start is not None and inherits:
@@ -68,18 +73,25 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
     else:
         members = start.members
     model = Model([for_elements(m, elements) for m in members], elements, offsets, level=level)
-    return Job(with_fitted_offsets(model, training, trained=start is not None), training, held)
+    model = with_fitted_offsets(model, training, start is not None, *settings.one_pass)
+    return Job(model, training, held)
 
 
-def with_fitted_offsets(model: Model, frames: Sequence[Frame], trained: bool) -> Model:
+def with_fitted_offsets(
+    model: Model,
+    frames: Sequence[Frame],
+    trained: bool,
+    backend: BackendName = "auto",
+    device: str = "auto",
+) -> Model:
     """Start from offsets that leave the network only the differences between frames to learn."""
     for member in model.members:
         set_binding(member, model.offsets)
     learned = [0.0] * len(frames)
     if trained:
         frames = spread(frames, 2000)
-        predictions = Evaluator(replace(model, offsets=Offsets())).predict_frames(frames)
-        learned = [prediction.energy for prediction in predictions]
+        evaluator = Evaluator(replace(model, offsets=Offsets()), backend, device)
+        learned = [prediction.energy for prediction in evaluator.predict_frames(frames)]
     offsets = fit_offsets(model.offsets, frames, learned)
     for member in model.members:
         set_binding(member, offsets)
@@ -103,7 +115,9 @@ def _starting_model(settings: TrainSettings) -> Model:
     return start
 
 
-def _same_level(start: Model, level: Level | None, frames: Sequence[Frame]) -> bool:
+def _same_level(
+    start: Model, level: Level | None, frames: Sequence[Frame], settings: TrainSettings
+) -> bool:
     if start.level is not None and level is not None:
         same = start.level == level
     else:
@@ -115,25 +129,12 @@ def _same_level(start: Model, level: Level | None, frames: Sequence[Frame]) -> b
             and start.offsets.doubt(frame.atoms.numbers) == 0
         ]
         known = spread(known, 20)
-        pairs = zip(known, Evaluator(start).predict_frames(known), strict=True)
+        pairs = zip(known, Evaluator(start, *settings.one_pass).predict_frames(known), strict=True)
         gaps = [abs(p.energy - (f.energy or 0.0)) / len(f) for f, p in pairs]
         same = not gaps or bool(np.median(gaps) < _OTHER_LEVEL_GAP)
     if not same:
         log.warning("The starting model is of another level of theory: using its weights only")
     return same
-
-
-def _isolated_energies(frames: Sequence[Frame]) -> dict[int, float]:
-    energies: dict[int, float] = {}
-    for frame in frames:
-        if frame.is_isolated_atom and frame.energy is not None:
-            number = int(frame.atoms.numbers[0])
-            if abs(energies.setdefault(number, frame.energy) - frame.energy) > 1e-3:
-                raise InputError(
-                    f"{frame.origin}: a second, different energy for a lone "
-                    f"{chemical_symbols[number]} atom"
-                )
-    return energies
 
 
 def _check_isolated(offsets: Offsets, elements: Sequence[int], settings: TrainSettings) -> None:

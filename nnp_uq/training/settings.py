@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from nnp_uq.backends.programs import BackendName
-from nnp_uq.data.labels import LabelKeys
+from nnp_uq.data.source import ReadSettings
 from nnp_uq.model.architecture import PRESETS, Architecture, Preset
 from nnp_uq.settings import Settings
 
@@ -23,7 +23,7 @@ class OptimiserSettings(Settings):
     spectral_bound: float = Field(6.0, gt=0)  # c of the SNGP estimator
 
 
-class TrainSettings(OptimiserSettings, LabelKeys):
+class TrainSettings(OptimiserSettings, ReadSettings):
     minutes: float | None = Field(None, gt=0)
     steps: int | None = Field(None, ge=1)  # per member
     seed: int = Field(0, ge=0)
@@ -44,6 +44,11 @@ class TrainSettings(OptimiserSettings, LabelKeys):
         estimator = "counted" if self.estimator == "ensemble" else self.estimator
         preset = PRESETS[self.preset].model_dump()
         return Architecture.parse({**preset, **self.architecture, "estimator": estimator})
+
+    @property
+    def one_pass(self) -> tuple[BackendName, str]:
+        """The back end and device for a pass over the data, which is never worth a compile."""
+        return "auto" if self.backend == "compiled" else self.backend, self.device
 
     @property
     def seconds(self) -> float:

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.hardware import threads_for
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
+from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.structures import read_unlabelled
 from nnp_uq.data.writing import check_xyz_name, to_extxyz
 from nnp_uq.errors import InputError
@@ -37,10 +39,11 @@ class Classifier:
         key: str | None = None,
         method: str = "dirichlet",
         seed: int = 0,
+        reading: ReadSettings | None = None,
     ) -> None:
         if method not in HEADS:
             raise InputError(f"unknown method {method!r}: choose {' or '.join(HEADS)}")
-        frames = [frame for path in as_paths(examples) for frame in read_unlabelled(path)]
+        frames = [frame for path in as_paths(examples) for frame in read_unlabelled(path, reading)]
         names = np.concatenate([_names(frame, key) for frame in frames])
         self.names = sorted(set(names.tolist()) - {UNKNOWN})
         if not 2 <= len(self.names) <= _MOST_CLASSES:
@@ -82,17 +85,19 @@ def classify(
     backend: BackendName = "auto",
     device: str = "auto",
     overwrite: bool = False,
+    **reading: Any,
 ) -> dict[str, int]:
     """Write the structures with `class` and `class_uncertainty` columns; count each class."""
     check_output(output, overwrite, model, structures, *as_paths(examples))
     check_xyz_name(output)
-    evaluator, frames = Evaluator(load_model(model), backend, device), read_unlabelled(structures)
-    classifier, counts = Classifier(evaluator, examples, key, method, seed), Counter[str]()
+    evaluator, settings = Evaluator(load_model(model), backend, device), ReadSettings.parse(reading)
+    frames, counts = read_unlabelled(structures, settings), Counter[str]()
+    classifier = Classifier(evaluator, examples, key, method, seed, settings)
     with replacing(output) as scratch, scratch.open("w", encoding="utf-8") as file:
         for frame, (names, doubts) in zip(frames, classifier.name(frames), strict=True):
             atoms: Atoms = frame.atoms
             atoms.arrays.update({"class": names, "class_uncertainty": doubts})
-            file.write(to_extxyz(atoms, atoms.calc.results if atoms.calc else {}))
+            file.write(to_extxyz(atoms))
             counts.update(names.tolist())
     return {name: counts[name] for name in (*classifier.names, UNKNOWN)}
 

@@ -8,8 +8,9 @@ from typing import Any
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.labels import LabelKeys, read_frames
+from nnp_uq.data.labels import read_frames
 from nnp_uq.data.level import check_same_level
+from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.store import fingerprint, level_of_files
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, as_paths, check_output
@@ -29,11 +30,11 @@ def evaluate(
     *,
     backend: BackendName = "auto",
     device: str = "auto",
-    **keys: Any,
+    **reading: Any,
 ) -> Comparison:
-    """Compare a model with labels; `.summary()` gives the scores. Keywords: `LabelKeys`."""
+    """Compare a model with labels; `.summary()` gives the scores. Keywords: `ReadSettings`."""
     loaded = load_model(model)
-    frames = read_frames(as_paths(data), LabelKeys.parse(keys))
+    frames = read_frames(as_paths(data), ReadSettings.parse(reading))
     predictions = Evaluator(loaded, backend, device).predict_frames(frames)
     return Comparison.of(frames, predictions, loaded.calibration)
 
@@ -46,14 +47,14 @@ def calibrate(
     backend: BackendName = "auto",
     device: str = "auto",
     overwrite: bool = False,
-    **keys: Any,
+    **reading: Any,
 ) -> int:
     """Save a copy whose uncertainties are calibrated on `data`; return the frames used."""
     paths = as_paths(data)
     check_output(output, overwrite, model, *paths)
     loaded = load_model(model)
     check_same_level(loaded.level, level_of_files(paths), str(model), "the data")
-    frames = _unseen(loaded, read_frames(paths, LabelKeys.parse(keys)))
+    frames = _unseen(loaded, read_frames(paths, ReadSettings.parse(reading)))
     result = calibrated(Evaluator(loaded, backend, device), frames)
     # A stripped model stays free of frames.
     kept = spread(frames, MAX_HELD_OUT) if loaded.replay else []

@@ -4,11 +4,14 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from ase import Atoms
 
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.constraints import free_atoms
+from nnp_uq.data.fields import BARE_KINDS, fields_of, is_prediction
+from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.structures import read_unlabelled
 from nnp_uq.data.writing import check_xyz_name, to_extxyz
 from nnp_uq.errors import InputError
@@ -30,6 +33,7 @@ def predict(
     backend: BackendName = "auto",
     device: str = "auto",
     overwrite: bool = False,
+    **reading: Any,
 ) -> int:
     """Write extended XYZ with predictions and uncertainties; return the number of frames.
 
@@ -42,7 +46,7 @@ def predict(
     evaluator = Evaluator(load_model(model), backend, device, coverage=coverage)
     if threshold is not None:
         evaluator.model.check_calibrated()
-    frames = read_unlabelled(structures)
+    frames = read_unlabelled(structures, ReadSettings.parse(reading))
     written = 0
     with replacing(output) as scratch, scratch.open("w", encoding="utf-8") as file:
         for index, prediction in enumerate(evaluator.predict_frames(frames)):
@@ -60,12 +64,20 @@ def predict(
 
 def _annotated(source: Atoms, results: Mapping[str, Any]) -> str:
     atoms = source.copy()
-    if source.calc is not None and str(source.info.get("source")) != "nnp":
-        # The input's own labels stay, under names that training still finds.
-        for name in ("energy", "free_energy", "forces", "stress"):
-            if name in source.calc.results:
-                fields = atoms.arrays if name == "forces" else atoms.info
-                fields.setdefault(f"REF_{name}", source.calc.results[name])
+    if not is_prediction(source):
+        _set_labels_aside(source, atoms)
     atoms.info.update(source="nnp", energy_uncertainty=results["energy_uncertainty"])
     atoms.arrays.update({name: results[name] for name in _COLUMNS})
     return to_extxyz(atoms, results)
+
+
+def _set_labels_aside(source: Atoms, atoms: Atoms) -> None:
+    """Under names that training still finds, and in the same order of preference."""
+    for name, value in fields_of(source).items():
+        if (kind := BARE_KINDS.get(name.lower())) is None:
+            continue
+        atoms.info.pop(name, None)
+        atoms.arrays.pop(name, None)
+        is_column = kind == "forces" and np.shape(value) == (len(atoms), 3)
+        kept = name.lower() if kind == "energy" else kind
+        (atoms.arrays if is_column else atoms.info).setdefault(f"REF_{kept}", value)

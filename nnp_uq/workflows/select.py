@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
+from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.structures import read_unlabelled
 from nnp_uq.data.writing import check_xyz_name, to_extxyz
 from nnp_uq.errors import InputError
@@ -30,6 +32,7 @@ def select(
     backend: BackendName = "auto",
     device: str = "auto",
     overwrite: bool = False,
+    **reading: Any,
 ) -> list[int]:
     """Write at most `count` frames, best first, and return their indices in the pool.
 
@@ -42,14 +45,14 @@ def select(
     evaluator = Evaluator(load_model(model), backend, device)
     if threshold is not None:
         evaluator.model.check_calibrated()
-    frames = read_unlabelled(pool)
+    frames = read_unlabelled(pool, ReadSettings.parse(reading))
     picks = takewhile(lambda pick: pick[1] >= (threshold or 0), ranked(evaluator, frames))
     chosen, texts = [], []
     for index, doubt in islice(picks, count):
         atoms = frames[index].atoms
         atoms.info.update(pool_index=index, remaining_epistemic=doubt)
         chosen.append(index)
-        texts.append(to_extxyz(atoms, atoms.calc.results if atoms.calc else {}))
+        texts.append(to_extxyz(atoms))
     write_text(output, "".join(texts))
     return chosen
 

@@ -1,0 +1,38 @@
+"""The values that a structure carries, and the names that people give its labels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
+
+PREFIXES = ("ref_", "dft_", "qm_")
+# Best first: forces belong to the free energy.
+SPELLINGS = {
+    "energy": ("free_energy", "energy", "total_energy", "totenergy"),
+    "forces": ("forces", "force"),
+    "stress": ("stress",),
+    "virial": ("virial", "virials"),
+}
+BARE_KINDS = {name: kind for kind, names in SPELLINGS.items() for name in names}
+KINDS = {prefix + name: kind for name, kind in BARE_KINDS.items() for prefix in ("", *PREFIXES)}
+
+
+def results_of(atoms: Atoms) -> dict[str, Any]:
+    # From the calculator itself: get_forces() would zero the fixed atoms.
+    return atoms.calc.results if atoms.calc else {}
+
+
+def set_results(atoms: Atoms, results: Mapping[str, Any]) -> None:
+    atoms.calc = SinglePointCalculator(atoms, **results) if results else None
+
+
+def fields_of(atoms: Atoms) -> dict[str, Any]:
+    fields = {**atoms.info, **atoms.arrays, **results_of(atoms)}
+    del fields["numbers"], fields["positions"]
+    return fields
+
+
+def is_prediction(atoms: Atoms) -> bool:
+    """Then the bare names hold a model's values."""
+    return str(atoms.info.get("source")) == "nnp"

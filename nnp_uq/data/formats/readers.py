@@ -1,0 +1,103 @@
+"""The reader of each format, and one message for whatever they raise."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import ase.io
+from ase import Atoms
+from ase.io.formats import ioformats
+from ase.io.runner.runneratoms import Units
+
+from nnp_uq.data.formats import databases, lammps, molecules, outputs, through_dpdata, vasp
+from nnp_uq.data.formats.recognising import format_of
+from nnp_uq.data.source import Source
+from nnp_uq.data.xyz import open_text, parse_xyz_frame, split_xyz
+from nnp_uq.errors import InputError
+
+
+def read_format(source: Source) -> list[Atoms]:
+    """A format that does not fix its units is left in the file's own."""
+    path, form = source.path, "a structure"
+    try:
+        if path.is_dir():
+            form = "a folder of data"
+            return through_dpdata.read_folder(source)
+        form = format_of(path)
+        source.fixes_units = form not in _OPEN_UNITS
+        with _libraries_heard(source):
+            return _READERS[form](source) if form in _READERS else _read_with_ase(source, form)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except InputError as error:
+        raise InputError(f"{'' if str(path) in str(error) else f'{path}: '}{error}") from None
+    except (PermissionError, MemoryError):
+        raise
+    except Exception as error:  # ASE's readers raise every kind of exception on a bad file.
+        what = ioformats[form].description if form in ioformats else form
+        raise InputError(
+            f"{path} cannot be read as {what}. It is truncated or damaged: {error!r}"
+        ) from error
+
+
+@contextmanager
+def _libraries_heard(source: Source) -> Iterator[None]:
+    """Their warnings are about the file, so they become its notes."""
+    gaussian = logging.getLogger("ase.io.gaussian")  # We drop the forces that it warns of.
+    was_disabled, gaussian.disabled = gaussian.disabled, True
+    try:
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always", UserWarning)
+            yield
+    finally:
+        gaussian.disabled = was_disabled
+    for each in heard:
+        if issubclass(each.category, UserWarning):
+            source.note(" ".join(str(each.message).split()))
+
+
+def _read_with_ase(source: Source, form: str) -> list[Atoms]:
+    if form in outputs.PROGRAMS:
+        return outputs.read_output(source, form)
+    if ioformats[form].acceptsfd and not ioformats[form].isbinary:
+        with open_text(source.path) as text:
+            return list(ase.io.iread(text, ":", form))
+    return list(ase.io.iread(str(source.path), ":", form, do_not_split_by_at_sign=True))
+
+
+def _read_xyz(source: Source) -> list[Atoms]:
+    texts = enumerate(split_xyz(source.path))
+    structures = [parse_xyz_frame(text, source.origin(index), source) for index, text in texts]
+    if structures and {"i", "E"} <= structures[0].info.keys() and not structures[0].pbc.any():
+        source.note("CP2K's XYZ has no cell, so its frames are read as molecules")
+    return structures
+
+
+def _read_n2p2(source: Source) -> list[Atoms]:
+    source.customary_units = {"length": "bohr", "energy": "hartree"}
+    with open_text(source.path) as text:
+        return list(ase.io.iread(text, ":", "runnerdata", input_units=Units.ASE))
+
+
+_READERS: dict[str, Callable[[Source], list[Atoms]]] = {
+    "extxyz": _read_xyz,
+    "xyz": _read_xyz,
+    "runnerdata": _read_n2p2,
+    "db": databases.read_sqlite,
+    "json": databases.read_json,
+    "cif": molecules.read_cif,
+    "proteindatabank": molecules.read_pdb,
+    "gromacs": molecules.read_gro,
+    "sdf": molecules.read_sdf,
+    "mol": molecules.read_sdf,
+    "lammps-data": lammps.read_data,
+    "lammps-dump-text": lammps.read_dump,
+    "vasp": vasp.read_poscar,
+    "vasp-out": vasp.read_outcar,
+    "vasp-xml": vasp.read_vasprun,
+    "cp2k-out": through_dpdata.read_cp2k,
+    "deepmd-hdf5": through_dpdata.read_hdf5,
+}
+_OPEN_UNITS = {"extxyz", "xyz", "runnerdata", "db", "json", "traj", "deepmd-hdf5"}
+_OPEN_UNITS |= {"lammps-data", "lammps-dump-text"}
