@@ -11,17 +11,17 @@ import nnp_uq
 from benchmarks import common, systems
 from benchmarks.models import trained
 from nnp_uq.calculators import NNPCalculator
+from nnp_uq.runs.checkpoint import Logs
+from nnp_uq.runs.trajectory import FrameFormat
 from nnp_uq.workflows.dynamics import Dynamics
-from nnp_uq.workflows.md_loop import Loop
-from nnp_uq.workflows.run_folder import Logs
-from nnp_uq.workflows.trajectory import FrameFormat
+from nnp_uq.workflows.md_steps import Run
 
 PARTS = {
     "step": (Dynamics, "step"),
     "forces": (NNPCalculator, "calculate"),
     "frames": (FrameFormat, "text"),
     "rows": (Logs, "append"),
-    "checkpoints": (Loop, "_save"),
+    "checkpoints": (Run, "_save"),
 }
 
 

@@ -46,7 +46,7 @@ class WitnessedEMT(EMT):
 
 def stored(run):
     path = run / "labels.db"
-    return [notes["geometry"] for notes in LabelStore(path).notes()] if path.exists() else []
+    return [entry.geometry for entry in LabelStore(path).entries()] if path.exists() else []
 
 
 def start(folder, steps):

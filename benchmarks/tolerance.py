@@ -13,10 +13,10 @@ import numpy as np
 import nnp_uq
 from benchmarks import common, systems
 from benchmarks.models import CACHE
-from nnp_uq.calculators.gate import DEFAULT_TOLERANCE
 from nnp_uq.data.constraints import free_atoms, worst_error
 from nnp_uq.reference.asking import ask
 from nnp_uq.reference.naming import Reference
+from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
 
 SEEDS = {"ethanol": (0, 1, 2), "acetylacetone": (0, 1), "copper": (1,), "adsorbate": (0, 1)}
 RUNS = [f"{name}-{seed}" for name, seeds in SEEDS.items() for seed in seeds]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nnp_uq.workflows.audit import audit
     from nnp_uq.workflows.classify import classify
     from nnp_uq.workflows.evaluate import calibrate, evaluate
+    from nnp_uq.workflows.exclude import exclude
     from nnp_uq.workflows.inspection import inspect, strip
     from nnp_uq.workflows.label import label
     from nnp_uq.workflows.md import run_md
@@ -28,6 +29,7 @@ __all__ = [
     "classify",
     "draw",
     "evaluate",
+    "exclude",
     "inspect",
     "label",
     "learn",
@@ -47,6 +49,7 @@ _HOMES = {
     "classify": "workflows.classify",
     "draw": "reports.drawing",
     "evaluate": "workflows.evaluate",
+    "exclude": "workflows.exclude",
     "inspect": "workflows.inspection",
     "label": "workflows.label",
     "learn": "workflows.rounds.learn",

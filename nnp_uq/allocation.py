@@ -2,7 +2,11 @@
 
 import math
 import os
+import resource
 import time
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
 
 from nnp_uq.errors import InputError
 
@@ -41,15 +45,34 @@ def memory() -> int:
     """In bytes."""
     machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * max(_job_cores(), 1)
-    return min(machine, megabytes * 2**20 or machine) // int(os.environ.get(SHARERS, 1))
+    shared = min(machine, megabytes * 2**20 or machine, *_container_limits())
+    return min(shared // int(os.environ.get(SHARERS, 1)), *_left_by_ulimit(), shared)
+
+
+@cache
+def _container_limits() -> list[int]:
+    """By either version of control groups."""
+    files = [
+        Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
+    ]
+    texts = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
+    return [int(text) for text in texts if text.isdecimal()]
+
+
+def _left_by_ulimit() -> Iterator[int]:
+    """`ulimit -v` and `-d` count what is mapped, of which the libraries alone take gigabytes."""
+    for kind, column in ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            pages = int(Path("/proc/self/statm").read_text().split()[column])
+            yield max(limit - pages * os.sysconf("SC_PAGE_SIZE"), 0)
 
 
 def check_bytes(needed: float) -> None:
     present = memory()
     if needed > present:
         raise InputError(
-            f"the structure is too large: it needs about {needed / 1e9:.0f} GB of memory, "
-            f"and {present / 1e9:.0f} GB are at hand"
+            f"the structure is too large: it needs about {needed / 1e9:.1f} GB of memory, "
+            f"and {present / 1e9:.1f} GB are at hand"
         )
 
 

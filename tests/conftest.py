@@ -14,8 +14,8 @@ from hypothesis import settings
 
 import nnp_uq
 from nnp_uq.calculators import AdaptiveCalculator
-from nnp_uq.calculators.levels import level_of
 from nnp_uq.model.file import load_model, save_model
+from nnp_uq.reference.levels import level_of
 from tests.systems import CountingEMT, cluster, data_set
 
 settings.register_profile("quick", max_examples=20, derandomize=True, deadline=None, database=None)

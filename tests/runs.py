@@ -3,10 +3,13 @@
 import csv
 import json
 import time
+from pathlib import Path
 
 import numpy as np
 
 from nnp_uq.data.store import LabelStore
+
+RELEASED = Path(__file__).parent / "released"
 
 
 def column(run, name, kind=float):
@@ -37,7 +40,7 @@ class Witness:
 
 
 def stored(path):
-    return [notes["geometry"] for notes in LabelStore(path).notes()] if path.exists() else []
+    return [entry.geometry for entry in LabelStore(path).entries()] if path.exists() else []
 
 
 def wait_until(condition, seconds=180):

@@ -7,11 +7,11 @@ from ase.calculators.calculator import CalculationFailed
 from ase.constraints import FixAtoms
 
 import nnp_uq
+from nnp_uq.active.update import Updater
 from nnp_uq.calculators import AdaptiveCalculator, NNPCalculator, PySCFCalculator
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.model.file import load_model
-from nnp_uq.training.online import Learner
 from tests.systems import CountingEMT, cluster, labelled
 
 FAMILIAR, STRANGE = cluster(5, 0.05), cluster(5, 0.3)
@@ -59,7 +59,7 @@ def test_switching_without_learning_reuses_labels_and_keeps_fixed_atoms_forces(a
 
 def test_a_label_outlives_a_crash_in_training_and_is_learned_later(adaptive, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "update", lambda *_: 1 / 0)
+        patch.setattr(Updater, "update", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             adaptive().get_forces(STRANGE)
     for _ in range(2):

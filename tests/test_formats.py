@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import ase.db
 import ase.io
@@ -14,10 +13,11 @@ from nnp_uq.calculators import NNPCalculator
 from nnp_uq.cli.options import configured
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
-from nnp_uq.model.file import FORMAT_VERSION, load_model, save_model
+from nnp_uq.formats import FORMAT_VERSION
+from nnp_uq.model.file import load_model, save_model
+from tests.runs import RELEASED
 from tests.systems import cluster
 
-RELEASED = Path(__file__).parent / "released"
 VERSIONS = sorted(RELEASED.iterdir())
 
 
@@ -58,8 +58,8 @@ def test_the_layout_changes_only_with_the_version(tmp_path):
 
 def test_a_level_of_theory_with_lists_comes_back_equal(tmp_path):
     level = {"program": "x", "kpts": [2, 2, 2], "basis": {"H": "a"}}
-    LabelStore(tmp_path / "a.db", level)
-    assert LabelStore(tmp_path / "a.db", level).level == level
+    LabelStore.create(tmp_path / "a.db", level)
+    assert LabelStore(tmp_path / "a.db").level == level
 
 
 def test_a_stripped_model_predicts_the_same_without_its_frames(model_file, tmp_path):

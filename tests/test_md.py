@@ -18,9 +18,9 @@ import nnp_uq
 from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.data.writing import to_extxyz
 from nnp_uq.errors import InputError, ReferenceFailed
-from nnp_uq.workflows.run_folder import RunFolder
+from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.trajectory import FrameFormat
 from nnp_uq.workflows.run_settings import Integrator
-from nnp_uq.workflows.trajectory import FrameFormat
 from tests.runs import column, counting
 from tests.systems import cluster, crystal, skewed_cell, slab
 

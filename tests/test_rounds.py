@@ -9,7 +9,7 @@ from ase.constraints import FixAtoms
 import nnp_uq
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.constraints import worst_error
-from nnp_uq.data.store import LabelStore
+from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.executors.executor import Executor
 from nnp_uq.model.file import load_model
@@ -17,7 +17,7 @@ from nnp_uq.workflows.rounds.bias import bias_of
 from nnp_uq.workflows.rounds.record import Record, Round
 from nnp_uq.workflows.rounds.walker import Walker
 from nnp_uq.workflows.run_settings import DynamicsSettings
-from tests.runs import Witness, counting, stored
+from tests.runs import RELEASED, Witness, counting, stored
 from tests.systems import cluster, crystal
 
 
@@ -47,22 +47,23 @@ def doubts(model_file, frames):
     return np.array([calculator.get_property("epistemic", atoms).max() for atoms in frames])
 
 
-def test_the_bias_is_the_gradient_of_the_uncertainty(model_file):
-    model, atoms = load_model(model_file), cluster(3, spread=0.15)
-    atoms.calc = NNPCalculator(model)
-    forces = atoms.get_forces()
-    precise = replace(model, members=[copy.deepcopy(model.members[0]).double()])
-    targets = np.linspace(0.1, 0.3, len(atoms))
-    total, gradient = bias_of(precise, atoms, forces, targets)
-    assert total == pytest.approx(
-        np.square(np.log(atoms.calc.results["epistemic"] / targets)).sum() / 2, rel=0.02
-    )
-    step, ends = 1e-5 * np.random.default_rng(0).normal(size=forces.shape), []
-    for sign in (1, -1):
+@pytest.mark.parametrize("name", ["counted", "spaced", "evidential", "ensemble"])
+def test_the_bias_is_the_gradient_of_the_reported_uncertainty(name):
+    model, atoms = load_model(RELEASED / f"v1/{name}.nnp"), ase.io.read(RELEASED / "v1/start.xyz")
+    atoms.rattle(0.1)
+    calculator, targets = NNPCalculator(model, dtype="float64"), np.linspace(0.1, 0.3, len(atoms))
+
+    def reported(moves):
         moved = atoms.copy()
-        moved.positions += sign * step
-        ends.append(bias_of(precise, moved, forces, targets)[0])
-    assert (ends[0] - ends[1]) / 2 == pytest.approx((gradient * step).sum(), rel=1e-4)
+        moved.positions += moves
+        return np.square(np.log(calculator.get_property("epistemic", moved) / targets)).sum() / 2
+
+    precise = replace(model, members=[copy.deepcopy(member).double() for member in model.members])
+    total, gradient = bias_of(precise, atoms, targets)
+    assert total == pytest.approx(reported(0), rel=1e-4)
+    step = 1e-5 * np.random.default_rng(0).normal(size=gradient.shape)
+    slope = (reported(step) - reported(-step)) / 2
+    assert slope == pytest.approx((gradient * step).sum(), rel=1e-3)
 
 
 def test_a_biased_walker_meets_more_doubt_and_moves_no_fixed_atom(model_file):
@@ -90,7 +91,9 @@ def test_labels_are_scored_before_they_are_learned(learn, emt_model_file, tmp_pa
     assert first.force_rmse == pytest.approx(np.sqrt(np.mean(np.square(misses))), rel=1e-3)
     worst = max(worst_error(miss, 0, np.ones(13, bool)) for miss in misses)
     assert first.worst_error == pytest.approx(worst, rel=1e-3)
-    assert load_model(tmp_path / "run/model.nnp").history.last_label == labels[-1].notes["geometry"]
+    assert load_model(tmp_path / "run/model.nnp").history.last_label == fingerprint(
+        labels[-1].atoms
+    )
 
 
 def test_budgets_and_the_tolerance_end_a_campaign_and_can_change(learn):

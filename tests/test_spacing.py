@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.model.file import load_model
-from nnp_uq.model.spacing import MOST_DOUBT, Spacing
+from nnp_uq.model.spacing import MOST_NOVELTY, Spacing
 from tests.systems import cluster
 
 CUTOFF = 5.0
@@ -21,7 +21,7 @@ def fitted(structures, elements):
 
 
 def doubt(spacing, atoms):
-    return spacing.doubt(find_pairs(atoms, CUTOFF), CUTOFF)
+    return spacing.novelty(find_pairs(atoms, CUTOFF), CUTOFF)
 
 
 def methanol(seed):
@@ -47,7 +47,7 @@ def test_a_squeezed_angle_puts_its_two_hydrogens_in_doubt():
 
 def test_a_pair_of_elements_that_never_met_is_doubted_but_within_the_limit():
     atoms = molecule("CH3OH") + Atoms("O", [(0, 0, 2.5)])
-    assert 0.95 * MOST_DOUBT < doubt(METHANOL, atoms)[1] <= MOST_DOUBT
+    assert 0.95 * MOST_NOVELTY < doubt(METHANOL, atoms)[1] <= MOST_NOVELTY
 
 
 @given(seed=st.integers(100, 1000), angle=st.floats(0, 360))

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import nnp_uq
+from nnp_uq.active.steering import Steering
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
-from nnp_uq.uncertainty.tolerance import Steering, Verdict
+from nnp_uq.uncertainty.tolerance import Verdict
 from tests.runs import column, counting
 from tests.systems import CountingEMT, cluster
 
@@ -94,8 +95,8 @@ def test_the_waits_between_handoffs_are_stored_and_steer_a_later_run(adaptive, t
     calculator = adaptive(threshold=None, spot_checks=0, learn=False)
     for seed, spread in enumerate([0.03, 0.03, 0.3, 0.3, 0.03, 0.3]):
         calculator.get_forces(cluster(seed, spread))
-    notes = list(LabelStore(tmp_path / "labels.db").notes())
-    assert [each["wait"] for each in notes if each["purpose"] == "handoff"] == [2, 0, 1]
+    entries = LabelStore(tmp_path / "labels.db").entries()
+    assert [each.wait for each in entries if each.purpose == "handoff"] == [2, 0, 1]
     again = adaptive(threshold=None, spot_checks=0, learn=False)
     again.get_forces(cluster(0, 0.03))
     assert again.threshold == calculator.threshold
@@ -109,10 +110,9 @@ def test_an_overconfident_model_is_found_out_by_spot_checks(adaptive):
 
     Stiffer.__name__ = "EMT"
     calculator = adaptive(reference=Stiffer(), threshold=None, spot_checks=0.2, learn=False)
-    calculator._gate._steering.start(0.1)  # Or the low first threshold would find it out sooner.
     purposes = []
-    for seed in range(40):
-        calculator.get_forces(cluster(seed, 0.05))
+    for seed in range(40):  # The first is the least familiar, and sets the first threshold.
+        calculator.get_forces(cluster(seed, 0.05 if seed else 0.06))
         purposes.append(calculator.results.get("purpose"))
     assert purposes.index("spot") < purposes.index("handoff")
     assert set(purposes[-10:]) == {"handoff"}
@@ -134,10 +134,10 @@ def test_spot_checks_are_scored_before_they_are_learned(md, tmp_path, emt_model_
     purposes = column(tmp_path / "run", "purpose", str)
     assert 0 < summary.spot_checks == summary.verdict.checks == sum(purposes == "spot") < 15
     assert (summary.verdict.tolerance, summary.verdict.result) == (0.25, "not established")
-    first = LabelStore(tmp_path / "run/labels.db").frames()[0]
-    forces = NNPCalculator(emt_model_file).get_forces(first.atoms)
-    worst = np.linalg.norm(forces - first.forces, axis=1).max()
-    assert first.notes["error"] == pytest.approx(worst, abs=1e-5)
+    first = LabelStore(tmp_path / "run/labels.db").get(1)
+    forces = NNPCalculator(emt_model_file).get_forces(first.frame.atoms)
+    worst = np.linalg.norm(forces - first.frame.forces, axis=1).max()
+    assert first.miss.error == pytest.approx(worst, abs=1e-5)
 
 
 def test_an_audit_checks_the_forces_that_were_used(md, tmp_path):
@@ -150,7 +150,7 @@ def test_an_audit_checks_the_forces_that_were_used(md, tmp_path):
     assert (found.result, found.checks) == ("held", 299)
     assert nnp_uq.inspect(run)["verdict"]["result"] == "held"
 
-    steps = [notes["step"] for notes in LabelStore(run / "labels.db").notes()]
+    steps = [entry.step for entry in LabelStore(run / "labels.db").entries()]
     assert len(set(steps)) == 299 and 120 < np.mean(steps[:20]) < 280
     frames = ase.io.read(run / "trajectory.xyz", ":")
     errors = [frames[step].get_forces() - EMT().get_forces(frames[step]) for step in steps]

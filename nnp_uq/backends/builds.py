@@ -38,6 +38,9 @@ class Target(Protocol):
     def command(self) -> list[str]:
         """The module that builds it and its arguments, before the path and the priority."""
 
+    def is_whole(self) -> bool:
+        """Whether what was built is as it was written."""
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("NNP_UQ_CACHE") or user_cache_path("nnp-uq"))
@@ -50,6 +53,7 @@ def processor() -> str:
 
 
 _builds: dict[Path, subprocess.Popen[bytes]] = {}
+_whole: set[Path] = set()
 
 
 def start_build(target: Target, background: bool = False) -> subprocess.Popen[bytes]:
@@ -71,9 +75,24 @@ def start_build(target: Target, background: bool = False) -> subprocess.Popen[by
     return _builds[path]
 
 
+def is_built(target: Target) -> bool:
+    """Damaged machine code could crash, or compute something else. It is thrown away."""
+    if not (path := target.path).exists():
+        return False
+    if path not in _whole and not target.is_whole():
+        log.warning("The cache at %s is damaged, and will be compiled anew", path)
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise CompileError(f"{error}: set NNP_UQ_CACHE to a writable folder") from None
+        return False
+    _whole.add(path)
+    return True
+
+
 def build(target: Target) -> None:
     """Wait until the target is in the cache."""
-    if target.path.exists():
+    if is_built(target):
         return
     process = start_build(target)
     log.info("%s", target.notice)
@@ -112,7 +131,7 @@ class Pending(Generic[Loaded]):
         if not self._is_awaited:
             return
         try:
-            if self._target.path.exists():
+            if is_built(self._target):
                 self.loaded, self._is_awaited = self._load(), False
             elif self._build is not None and self._build.poll():
                 raise _failure(self._target)

@@ -9,6 +9,8 @@ import os
 import shutil
 import sys
 import time
+import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -85,6 +87,13 @@ class Program(Settings):
                 "or use the eager back end"
             )
         return ["nnp_uq.backends.build", self.model_dump_json()]
+
+    def is_whole(self) -> bool:
+        try:
+            with zipfile.ZipFile(self.path) as package:
+                return package.testzip() is None
+        except (zipfile.BadZipFile, zlib.error, OSError, NotImplementedError):
+            return False
 
 
 @cache

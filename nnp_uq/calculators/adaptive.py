@@ -1,51 +1,44 @@
-"""The hand-off: the network where it can be trusted, the reference where it cannot."""
+"""The hand-off, for a script: a loop made from keywords, and a record of what it did."""
 
-import copy
-import math
+import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ase import Atoms
-from ase.calculators.calculator import (
-    BaseCalculator,
-    Calculator,
-    PropertyNotImplementedError,
-    all_changes,
-)
+from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.backends.prediction import Prediction
+from nnp_uq.active.calls import Caller
+from nnp_uq.active.checks import CheckPlan
+from nnp_uq.active.learning_model import Import, LearningModel, Options
+from nnp_uq.active.loop import Loop
+from nnp_uq.active.policy import Policy
+from nnp_uq.active.update import LearningSettings
 from nnp_uq.backends.programs import BackendName
-from nnp_uq.calculators.first_labels import start_from_nothing
-from nnp_uq.calculators.gate import DEFAULT_TOLERANCE, Gate
-from nnp_uq.calculators.labeller import Labeller
-from nnp_uq.calculators.levels import level_of, relabeller
-from nnp_uq.calculators.network import PROPERTIES, geometry_changes
+from nnp_uq.calculators.hand_off import HandOffCalculator
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.level import Level
-from nnp_uq.data.pairs import find_pairs
-from nnp_uq.data.store import LabelStore, fingerprint
+from nnp_uq.data.records import Purpose
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, as_paths
 from nnp_uq.reference.naming import Reference
-from nnp_uq.training.online import LearningSettings
-from nnp_uq.training.student import Student
-from nnp_uq.uncertainty.tolerance import Verdict
+from nnp_uq.runs.conclusion import Conclusion
+from nnp_uq.runs.script import ScriptRecord, description_of
+from nnp_uq.runs.steps import StepRecord
+from nnp_uq.runs.summary import Summary, summary_of
+from nnp_uq.runs.tally import Audit, Tally
+from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE, Verdict
 
 
-class AdaptiveCalculator(Calculator):
+class AdaptiveCalculator(HandOffCalculator):
     """Uses the reference for any geometry in which a free atom's `epistemic` is too high.
 
     That threshold is steered so that at most 1% of the network's steps have a force wrong by more
     than `tolerance`, unless `threshold` fixes it. Each reference result is committed to `labels`
     and, if `learn`, learned; the updated model is saved to `output`, by default beside the labels.
     With `model=None` it starts from nothing. `results["source"]` is "nnp" or "reference".
+    `steps`, the number of force calls to expect, spreads the random checks evenly.
     """
-
-    implemented_properties = PROPERTIES
 
     def __init__(
         self,
@@ -62,162 +55,107 @@ class AdaptiveCalculator(Calculator):
         start_from: PathLike | None = None,
         learning: Mapping[str, Any] | None = None,
         seed: int = 0,
+        steps: int | None = None,
         device: str = "auto",
         backend: BackendName = "auto",
         dtype: str = "float32",
         coverage: float = 0.9,
     ) -> None:
-        super().__init__()
-        self._gate = Gate(threshold, tolerance, spot_checks)
-        self._seed = seed
-        self._opened_for: object = None
-        self._has_caught_up = False
-        self._spot_errors: dict[str, float] = {}
+        self._policy = Policy(threshold, tolerance, CheckPlan(spot_checks, steps, seed))
         self.labels = Path(labels).absolute()
         self.output = _output_path(model or start_from, self.labels, output)
-        if isinstance(reference, str | Path):
-            reference = Reference.named(str(reference)).build()
-        self._labeller = Labeller(reference, self.labels)
-        self._student = Student(
+        self._named = Reference.named(str(reference)) if isinstance(reference, str | Path) else None
+        caller = Caller(self._named.build() if self._named else reference)  # type: ignore[arg-type]
+        self._learning = LearningSettings.parse(learning or {})
+        learner = LearningModel(
             model,
             self.output,
-            LearningSettings.parse(learning or {}) if learn else None,
-            as_paths(replay),
+            self._learning if learn else None,
+            Options(backend, device, dtype, coverage),
             seed,
-            (backend, device, dtype, coverage),
+            [Import.read(path) for path in as_paths(replay)],
             start_from,
         )
+        super().__init__(Loop(self.labels, caller, learner, self._policy))
+        self._record, self._tally = ScriptRecord(self.labels), Tally()
+        self._is_recording = False
+        self._settings = {"seed": seed, "backend": backend, "device": device}
 
     @property
     def threshold(self) -> float:
         """The one in force. Setting it ends the steering."""
-        return self._gate.threshold
+        return self._policy.threshold
 
     @threshold.setter
     def threshold(self, value: float) -> None:
-        self._gate.fix(value)
+        self._policy.fix(value)
+        self._is_recording = False
         self.reset()
 
     @property
     def tolerance(self) -> float | None:
-        return self._gate.tolerance
+        return self._policy.tolerance
 
     @tolerance.setter
     def tolerance(self, value: float) -> None:
-        self._gate.aim_at(value)
+        self._policy.aim_at(value)
+        self._is_recording = False
         self.reset()
 
     @property
     def reference(self) -> BaseCalculator:
-        return self._labeller.reference
+        return self.loop.caller.calculator
 
     @property
     def reference_calls(self) -> int:
-        return self._labeller.calls
-
-    @property
-    def seconds(self) -> dict[str, float]:
-        return {"reference": self._labeller.seconds, "training": self._student.seconds}
+        return self.loop.calls
 
     def verdict(self) -> Verdict:
         """What this calculator's spot checks say about its tolerance."""
-        return Verdict.of(list(self._spot_errors.values()), self.tolerance or DEFAULT_TOLERANCE)
+        tolerance, withdrawn = self.tolerance or DEFAULT_TOLERANCE, self.loop.ledger.withdrawn
+        return self._tally.verdict(tolerance, Audit(), withdrawn, is_complete=False)
+
+    def summary(self) -> Summary:
+        """Of all force calls on this store, as `nnp_uq.run_md` gives it of a run."""
+        if not self._record.folder.settings.exists():
+            raise InputError("the calculator has not been used yet")
+        return summary_of(self._record.folder)
+
+    def conclusion(self) -> str:
+        """The same, in the words with which `nnp-uq md` ends."""
+        return str(Conclusion.of(self.summary(), self._record.folder))
 
     def confirm(self, atoms: Atoms) -> None:
         """Take this geometry's results from the reference, as for a minimum that was found."""
-        self.atoms = atoms.copy()
-        self._calculate(self.atoms, "confirm")
+        self.take_step(atoms, "confirm")
 
-    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
-        changes = geometry_changes(self.atoms, atoms)
-        return changes if self._conditions(atoms) == self._opened_for else [*changes, "info"]
+    def take_step(self, atoms: Atoms, purpose: Purpose | None) -> None:
+        if not self._is_recording:
+            self._begin_record(atoms)
+        self.step, calls = self._record.next_step(), self.loop.calls
+        super().take_step(atoms, purpose)
+        ledger = self.loop.ledger
+        count = ledger.calls.total() - ledger.calls["audit"]
+        record = StepRecord.of(self.step, self.results, free_atoms(atoms), count)
+        self._record.append(record, self.results, atoms, self.loop.subject)
+        self._tally.add(record, ledger.entry(record.label_row))
+        if self.loop.calls > calls:
+            self._record.add_seconds(self.seconds)
 
-    def calculate(
-        self,
-        atoms: Atoms | None = None,
-        properties: Sequence[str] = ("energy",),
-        system_changes: Sequence[str] = all_changes,
-    ) -> None:
-        super().calculate(atoms, properties, system_changes)
-        assert self.atoms is not None
-        self._calculate(self.atoms, None)
-        if "stress" in properties and "stress" not in self.results:
-            raise PropertyNotImplementedError(
-                "stress needs a periodic cell, and a reference with it"
-            )
-
-    def _calculate(self, atoms: Atoms, purpose: str | None) -> None:
+    def _begin_record(self, atoms: Atoms) -> None:
         self.results = {}
-        student, geometry, free = self._student, fingerprint(atoms), free_atoms(atoms)
-        self._open(atoms)
-        self._catch_up(atoms)
-        prediction = student.predict(atoms)
-        purpose = purpose or self._gate.purpose(prediction, free, geometry)
-        label, threshold = self._labeller.stored(atoms, geometry), self.threshold
-        if label is None and purpose is None:
-            assert prediction is not None
-            self.results = {**prediction.results(), "source": "nnp", "threshold": threshold}
-            return
-        self._verify(atoms)
-        if label is None:
-            score = partial(_score, prediction, free, purpose, self._gate.wait)
-            label = self._labeller.label(atoms, score)
-            self._gate.observe(label.notes)
-            student.study([label])
-        if label.notes.get("purpose") == "spot":
-            self._spot_errors[geometry] = label.notes["error"]
-        results = _reference_results(label, prediction, student.predict(atoms))
-        self.results = {**results, "threshold": threshold}
-
-    def _conditions(self, atoms: Atoms) -> object:
-        """All besides the geometry that can change what the reference would say, or is asked."""
-        return (
-            atoms.numbers.tobytes(),
-            atoms.pbc.tobytes(),
-            repr([atoms.info.get("charge"), atoms.info.get("spin")]),
-            [
-                atoms.arrays[k].tobytes()
-                for k in ("initial_magmoms", "initial_charges")
-                if k in atoms.arrays
-            ],
-            repr(getattr(self.reference, "parameters", None)),
-            atoms.constraints and free_atoms(atoms).tobytes(),
-        )
-
-    def _check(self, atoms: Atoms) -> Level:
-        """Refuse a structure that the model, reference or labels don't fit. Nothing is written."""
-        find_pairs(atoms, cutoff=1.0)
-        level = level_of(self.reference, atoms)
-        self._student.check_level(level)
-        if self.labels.exists():
-            LabelStore(self.labels, level)
-        return level
-
-    def _open(self, atoms: Atoms) -> None:
-        if (conditions := self._conditions(atoms)) != self._opened_for:
-            for notes in self._labeller.open(self._check(atoms)):
-                self._gate.observe(notes)
-            self._opened_for = conditions
-
-    def _catch_up(self, atoms: Atoms) -> None:
-        if self._has_caught_up:
-            return
-        student, store = self._student, self._labeller.store
-        # With no mark, the model may have been trained on the store: then it is no fair test.
-        is_marked = student.model is not None and student.model.history.last_label is not None
-        backlog = student.backlog(store)
-        if backlog or student.is_beginner or self.tolerance is not None:
-            self._verify(atoms)
-            student.study([f for f in backlog if f.notes.get("purpose") != "check"], is_marked)
-        if student.is_beginner:
-            start_from_nothing(student, self._labeller, atoms, self._seed)
-        self._has_caught_up = True
-
-    def _verify(self, atoms: Atoms) -> None:
-        level = self._labeller.store.level
-        assert level is not None
-        check = partial(self._labeller.label, annotate=lambda _: {"purpose": "check"})
-        self._student.verify(relabeller(self.reference, atoms, level, check), level)
+        self.loop.check([Frame(atoms, origin="")])  # What is refused leaves nothing behind.
+        named = self._named or description_of(self.reference)
+        settings = {
+            "labels": self.labels.name,
+            "output": os.path.relpath(self.output, self.labels.parent),
+            "reference": named and named.model_dump(mode="json"),
+            "tolerance": self.tolerance,
+            "threshold": self.threshold if self.tolerance is None else None,
+            "learning": self._learning.model_dump(mode="json"),
+        }
+        self._record.begin(settings | self._settings, is_new_store=not self.labels.exists())
+        self._is_recording = True
 
 
 def _output_path(model: PathLike | None, labels: Path, output: PathLike | None) -> Path:
@@ -230,32 +168,3 @@ def _output_path(model: PathLike | None, labels: Path, output: PathLike | None) 
             f"{path} is also an input, which is never overwritten: choose another output"
         )
     return path
-
-
-def _score(
-    prediction: Prediction | None, free: np.ndarray, purpose: str | None, wait: int, label: Frame
-) -> dict[str, Any]:
-    notes = {"purpose": purpose, **({"wait": wait} if purpose == "handoff" else {})}
-    if prediction is None or label.forces is None:
-        return notes
-    return {**notes, **prediction.scores(label.forces, free)}
-
-
-def _reference_results(
-    label: Frame, before: Prediction | None, after: Prediction | None
-) -> dict[str, Any]:
-    """The uncertainties remain those that caused the hand-off."""
-    assert label.energy is not None
-    results = (before or Prediction.of_ignorance(len(label))).results()
-    results.pop("stress", None)
-    shares = np.nan_to_num(results["energies"])
-    return {
-        **results,
-        **copy.deepcopy(label.results()),
-        "energies": shares + (label.energy - shares.sum()) / len(label),
-        "source": "reference",
-        "purpose": label.notes.get("purpose", "handoff"),
-        "force_error": label.notes.get("error", math.nan),
-        "handoff_jump": label.energy - before.energy if before else math.nan,
-        "update_jump": after.energy - label.energy if after else math.nan,
-    }

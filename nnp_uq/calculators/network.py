@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
+from nnp_uq.data.compositions import declarations
 from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model
 from nnp_uq.model.model import Model
@@ -50,7 +52,8 @@ class NNPCalculator(Calculator):
         super().__init__()
         loaded = model if isinstance(model, Model) else load_model(model)
         self._evaluator = Evaluator(loaded, backend, device, dtype, coverage)
-        if not loaded.calibration.is_established:
+        self.is_calibrated = loaded.calibration.is_established
+        if not self.is_calibrated:
             log.warning("The model had too few frames to calibrate: its error bounds are infinite")
 
     @property
@@ -58,8 +61,12 @@ class NNPCalculator(Calculator):
         """The back end in use now; "auto" moves on from eager when a faster one is ready."""
         return self._evaluator.backend
 
+    def restore(self, atoms: Atoms, results: dict[str, Any]) -> None:
+        """Hold these results for the atoms, as if they had just been calculated."""
+        self.atoms, self.results = atoms.copy(), results
+
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
-        return geometry_changes(self.atoms, atoms)
+        return changes_between(self.atoms, atoms)
 
     def calculate(
         self,
@@ -67,7 +74,7 @@ class NNPCalculator(Calculator):
         properties: Sequence[str] = ("energy",),
         system_changes: Sequence[str] = all_changes,
     ) -> None:
-        if atoms is not None and geometry_changes(self.atoms, atoms) == ["positions"]:
+        if atoms is not None and changes_between(self.atoms, atoms) == ["positions"]:
             # A copy of the atoms would take a fifth of a molecule's step.
             self.atoms.positions = atoms.positions
         else:
@@ -79,7 +86,7 @@ class NNPCalculator(Calculator):
             raise PropertyNotImplementedError("stress needs a periodic cell that has a volume")
 
 
-def geometry_changes(earlier: Atoms | None, atoms: Atoms) -> list[str]:
+def changes_between(earlier: Atoms | None, atoms: Atoms) -> list[str]:
     """Exact, and many times quicker than ASE's comparison, which runs thrice in an MD step."""
     if earlier is None:
         return list(all_changes)
@@ -89,4 +96,5 @@ def geometry_changes(earlier: Atoms | None, atoms: Atoms) -> list[str]:
         "cell": (earlier.cell.array, atoms.cell.array),
         "pbc": (earlier.pbc, atoms.pbc),
     }
-    return [name for name, (old, new) in parts.items() if old.tobytes() != new.tobytes()]
+    changes = [name for name, (old, new) in parts.items() if old.tobytes() != new.tobytes()]
+    return changes if declarations(earlier) == declarations(atoms) else [*changes, "info"]

@@ -23,6 +23,7 @@ app = typer.Typer(
 for command in (
     md.md,
     md.audit,
+    md.exclude,
     learn.learn,
     seeing.report,
     models.train,

@@ -1,7 +1,7 @@
 """The `learn` command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nnp_uq.workflows.rounds.record import Round
 
 
+@options.reading_flags
 def learn(
     output: Annotated[Path, Option("-o", "--output", help="Run folder.")],
     structures: Annotated[list[Path] | None, Argument(help="Each frame starts walkers.")] = None,
@@ -55,6 +56,8 @@ def learn(
     backend: options.Backend = None,
     device: options.Device = None,
     config: options.Config = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Learn a model in rounds: explore, choose, label, train. Repeat the command to resume it."""
     from nnp_uq.workflows.rounds.campaign import Progress
@@ -70,7 +73,7 @@ def learn(
                 say(_described(now.result))
 
         try:
-            summary = nnp_uq.learn(output, progress=progress, **configured(config, flags))
+            summary = nnp_uq.learn(output, progress=progress, **configured(config, flags | reading))
         except KeyboardInterrupt:
             say("Interrupted: repeat the command to resume", error=True)
             raise Exit(options.INTERRUPTED) from None

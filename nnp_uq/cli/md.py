@@ -1,8 +1,7 @@
-"""The `md` and `audit` commands."""
+"""The commands `md`, `audit` and `exclude`."""
 
-import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -12,6 +11,7 @@ from nnp_uq.cli.display import progress_line, say
 from nnp_uq.cli.options import configured, given
 
 
+@options.reading_flags
 def md(
     output: Annotated[Path, Option("-o", "--output", help="Run folder.")],
     structure: Annotated[Path | None, Argument(help="Starting structure.")] = None,
@@ -46,6 +46,10 @@ def md(
     minutes: Annotated[
         float | None, Option(help="Pause within this time. A Slurm job's end counts too.")
     ] = None,
+    spot_checks: Annotated[
+        float | None, Option(help="Share of the accepted steps to check. Default: 20 in the run.")
+    ] = None,
+    label_minutes: options.LabelMinutes = None,
     start_from: Annotated[
         Path | None, Option(help="Model of another level of theory, for the first weights.")
     ] = None,
@@ -59,14 +63,18 @@ def md(
     backend: options.Backend = None,
     device: options.Device = None,
     config: options.Config = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Run molecular dynamics. Repeat the command to resume it."""
     from nnp_uq.reports.timeline import plot_timeline
-    from nnp_uq.workflows.run_folder import StepRecord
+    from nnp_uq.runs.conclusion import Conclusion
+    from nnp_uq.runs.folder import RunFolder
+    from nnp_uq.runs.steps import StepRecord
     from nnp_uq.workflows.run_settings import MDSettings
 
     flags = given(**{k: v for k, v in locals().items() if k in MDSettings.model_fields})
-    settings = configured(config, flags)
+    settings = configured(config, flags | reading)
     total = MDSettings.parse(settings).steps
     with progress_line() as show:
 
@@ -87,9 +95,9 @@ def md(
         f"{summary.steps} steps and {summary.reference_calls} reference calls in "
         f"{summary.seconds['total']:.0f} s.{picture}"
     )
-    if summary.verdict is not None:
-        advice = f" To make them: nnp-uq audit {shlex.quote(str(output))}"
-        say(f"{summary.verdict}{advice if summary.verdict.checks_needed else ''}")
+    conclusion = Conclusion.of(summary, RunFolder(output))
+    # An alarm has been given as a warning already.
+    say(str(conclusion._replace(familiarity="") if conclusion.is_alarming else conclusion))
     if summary.status == "stopped":
         say(f"Stopped at {summary.reason}")
         raise Exit(options.STOPPED)
@@ -99,7 +107,7 @@ def md(
 
 
 def audit(
-    run: Annotated[Path, Argument(help="Run folder.")],
+    run: Annotated[Path, Argument(help="Run folder, or the label store of a script.")],
     checks: Annotated[
         int | None, Option(help="Frames to check. Default: as many as the verdict needs.")
     ] = None,
@@ -107,12 +115,34 @@ def audit(
     reference: Annotated[str | None, Option(help="As for md. Default: the run's.")] = None,
 ) -> None:
     """Check random frames of a run against the reference, for a verdict on its tolerance."""
+    from nnp_uq.runs.conclusion import Conclusion
+    from nnp_uq.runs.folder import RunFolder
+    from nnp_uq.runs.summary import summary_of
+
     with progress_line() as show:
-        verdict = nnp_uq.audit(
+        nnp_uq.audit(
             run,
             checks=checks,
             tolerance=tolerance,
             reference=reference,
             progress=lambda done, total: show(done / total, f"check {done} of {total}"),
         )
-    say(str(verdict))
+    folder = RunFolder.of(run) or RunFolder(run)
+    say(str(Conclusion.of(summary_of(folder), folder)._replace(calls="")))
+
+
+def exclude(
+    source: Annotated[Path, Argument(help="Run folder or label store.")],
+    rows: Annotated[list[int], Argument(help="Rows of the store, from 1, as `ase db` lists them.")],
+    restore: Annotated[bool, Option("--restore", help="Put the rows back into use.")] = False,
+    backend: options.Backend = None,
+    device: options.Device = None,
+) -> None:
+    """Take labels out of use without deleting them, and mend the model that learned them."""
+    done = nnp_uq.exclude(source, rows, restore=restore, **given(backend=backend, device=device))
+    withdrawn = ", ".join(map(str, done.withdrawn)) or "none"
+    say(f"Rows of {done.store} that are out of use: {withdrawn}.")
+    if done.mended is not None:
+        say(f"{done.mended} is mended. Steps that were taken before stay as they are.")
+    else:
+        say("No model has changed. One that `train` made from these labels must be trained again.")

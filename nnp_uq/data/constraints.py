@@ -1,4 +1,4 @@
-"""Which atoms a force can move."""
+"""What a structure's constraints do to it."""
 
 import numpy as np
 from ase import Atoms
@@ -18,3 +18,9 @@ def free_atoms(atoms: Atoms) -> np.ndarray:
 def worst_error(forces: np.ndarray, truth: np.ndarray, free: np.ndarray) -> float:
     """The longest force error of a free atom, which is what a tolerance is about."""
     return float(np.linalg.norm(forces - truth, axis=1)[free].max(initial=0))
+
+
+def restraint_energy(atoms: Atoms) -> float:
+    """Of springs and fields, whose forces ASE adds to the calculator's."""
+    restraints = (each for each in atoms.constraints if hasattr(each, "adjust_potential_energy"))
+    return sum(restraint.adjust_potential_energy(atoms) for restraint in restraints)

@@ -77,4 +77,4 @@ def naming(origin: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{origin}: {error}") from None
+        raise InputError(f"{origin}: {error}" if origin else str(error)) from None

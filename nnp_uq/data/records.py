@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from ase import Atoms
 
+from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.state import State
 
@@ -78,8 +79,10 @@ class Miss(NamedTuple):
     free_atoms: int | None = None
 
     @classmethod
-    def of(cls, forecast: Forecast, truth: Frame, free: np.ndarray) -> "Miss":
-        assert forecast.forces is not None and truth.forces is not None
+    def of(cls, query: Query, truth: Frame) -> "Miss | None":
+        forecast, free = query.forecast, free_atoms(query.atoms)
+        if forecast is None or forecast.forces is None or truth.forces is None:
+            return None
         errors = np.linalg.norm(forecast.forces - truth.forces, axis=1)[free]
         bounds, energy = forecast.force_error_bound, forecast.energy
         is_bounded = bounds is not None and np.isfinite(bounds).all() and len(errors) > 0
@@ -98,7 +101,7 @@ class Label:
     query: Query
     answer: Answer
     miss: Miss | None = None
-    standing: Standing = "good"  # only a good one is used
+    standing: Standing = "good"
     reason: str = ""  # why it is not good
     source: Source = "reference"
     row: int = 0  # in its store, from 1
@@ -106,3 +109,7 @@ class Label:
     @property
     def frame(self) -> Frame:
         return self.answer.frame
+
+    @property
+    def is_in_use(self) -> bool:
+        return self.standing == "good" and self.source == "reference"

@@ -1,11 +1,12 @@
 """The label store: an ASE database with one committed row per reference result."""
 
-import hashlib
+import json
 import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +17,18 @@ from ase.db.row import AtomsRow
 
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level, check_same_level
+from nnp_uq.data.records import Label, Standing
+from nnp_uq.data.rows import FORMAT, Entry, Keys, fingerprint, from_row, to_row
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, replacing
+from nnp_uq.formats import FORMAT_VERSION
 
-FORMAT_VERSION = 1
+__all__ = ["LabelStore", "fingerprint", "is_database", "level_of_files"]
+
 _METADATA_KEY = "nnp_uq"
 _SQLITE_HEADER = b"SQLite format 3\0"
 _RESERVED_BYTES, _BYTES_PER_ATOM = 2**18, 256
-
-
-def fingerprint(atoms: Atoms) -> str:
-    """Names an exact geometry. The prefix stops ASE from taking it for a number."""
-    digest = hashlib.sha256()
-    cell = atoms.cell.array * atoms.pbc[:, None]
-    for part in (atoms.numbers, atoms.positions, cell, atoms.pbc):
-        digest.update((np.asarray(part, dtype="<f8") + 0.0).tobytes())
-    return "g" + digest.hexdigest()[:32]
+_INDEX = "CREATE INDEX IF NOT EXISTS value_index ON text_key_values(key, value)"
 
 
 def is_database(path: PathLike) -> bool:
@@ -42,33 +39,45 @@ def is_database(path: PathLike) -> bool:
 
 
 class LabelStore:
-    def __init__(self, path: PathLike, level: Level | None = None) -> None:
-        """Open a store. With a level of theory, create it or check that it holds that level."""
+    def __init__(self, path: PathLike) -> None:
+        """Open a store, or any ASE database, which has no `level`. Nothing is written."""
         self.path = Path(path)
-        if level is not None and not self.path.exists():
-            with replacing(self.path) as scratch, _as_os_error(self.path):
-                record = {"format_version": FORMAT_VERSION, "level": level}
-                _connect(scratch).metadata = {_METADATA_KEY: record}
         if not is_database(self.path):
             raise InputError(f"{path} is not a label store")
         self._database = _connect(self.path)
-        try:
-            record = self._database.metadata.get(_METADATA_KEY)
-        except (sqlite3.DatabaseError, OSError) as error:
-            raise InputError(f"{path} is damaged: {error}") from None
-        if record is not None and record["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer nnp-uq: upgrade to open it")
-        self.level: Level | None = record and record["level"]
-        if level is not None:
-            if record is None:
-                raise InputError(
-                    f"{path} is an ASE database with no record of its level of theory: "
-                    "train on it, and keep new labels in another file"
-                )
-            check_same_level(self.level, level, str(path), "the reference")
+        with self._guarded():
+            self._header = self._database.metadata.get(_METADATA_KEY)
+            self.level: Level | None = self._upgraded({})[0] if self._header else None
+
+    @classmethod
+    def create(cls, path: PathLike, level: Level) -> "LabelStore":
+        with replacing(path) as scratch, _guarded(Path(path)):
+            _connect(scratch).metadata = {_METADATA_KEY: _header(level)}
+            with closing(sqlite3.connect(scratch)) as connection:
+                connection.execute(_INDEX)
+        return cls(path)
+
+    def upgrade(self, level: Level | None = None) -> None:
+        """Bring the file to today's format in one transaction, and perhaps rename its level."""
+        header = _header(level or self.level)
+        if header == self._header:
+            return
+        with self._connection() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for row, text in connection.execute(
+                "SELECT id, key_value_pairs FROM systems"
+            ).fetchall():
+                old = json.loads(text)
+                _add_keys(connection, row, old, self._upgraded(old)[1])
+            connection.execute(_INDEX)
+            metadata = json.dumps(self._database.metadata | {_METADATA_KEY: header})
+            connection.execute("UPDATE information SET value=? WHERE name='metadata'", [metadata])
+        self._database, self._header, self.level = _connect(self.path), header, header["level"]
 
     def __len__(self) -> int:
-        return int(self._database.count())
+        """Of all rows, whatever their standing."""
+        with self._guarded():
+            return int(self._database.count())
 
     @contextmanager
     def room_for(self, atoms: Atoms) -> Iterator[None]:
@@ -80,52 +89,86 @@ class LabelStore:
             os.fsync(reserve.fileno())
             yield
 
-    def add(self, frame: Frame) -> None:
-        """Return only once the row is on disk."""
-        try:
-            self._write(frame)
-        except KeyboardInterrupt:
-            if self.find(frame.atoms) is None:
-                self._write(frame)
-            raise
+    def add(self, label: Label) -> Label:
+        """Return, with the label's row, only once that is on disk."""
+        row, earlier = to_row(label), self._rows("geometry", fingerprint(label.frame.atoms))
+        with self._guarded():
+            try:
+                return replace(label, row=self._database.write(*row))
+            except KeyboardInterrupt:
+                if self._rows("geometry", fingerprint(label.frame.atoms)) == earlier:
+                    self._database.write(*row)
+                raise
 
-    def _write(self, frame: Frame) -> None:
-        # ASE takes no key that is not finite, or whose text looks like a number.
-        data: dict[str, Any] = {k: v for k, v in frame.notes.items() if isinstance(v, np.ndarray)}
-        single = {k: v for k, v in frame.notes.items() if k not in data}
-        keys = {k: v for k, v in single.items() if isinstance(v, str) or np.isfinite(v)}
-        if "config_type" in frame.atoms.info:
-            data["config_type"] = frame.config_type
-        atoms = frame.to_atoms()
-        atoms.set_constraint()
-        with _as_os_error(self.path):
-            self._database.write(atoms, keys | {"geometry": fingerprint(atoms)}, data)
+    def set_standing(self, row: int, standing: Standing, reason: str) -> None:
+        with self._guarded():
+            self._database.update(row, standing=standing, reason=reason)
 
-    def notes(self) -> Iterator[dict[str, Any]]:
-        """Each row's keys, in order."""
-        for row in self._database.select(columns=["id", "key_value_pairs"], include_data=False):
-            yield row.key_value_pairs
+    def entries(self, after: int = 0, most: int = -1) -> list[Entry]:
+        query = "SELECT id, numbers, key_value_pairs FROM systems WHERE id>? ORDER BY id LIMIT ?"
+        with self._connection() as connection:
+            return [
+                Entry.of(row, np.frombuffer(numbers, "<i4"), self._upgraded(json.loads(keys))[1])
+                for row, numbers, keys in connection.execute(query, [after, most])
+            ]
 
-    def find(self, atoms: Atoms) -> Frame | None:
+    def labels(self, after: int = 0) -> list[Label]:
+        """Every row that follows that one, whatever its standing."""
+        with self._guarded():
+            return [self._label(row) for row in self._database.select(f"id>{after}")]
+
+    def frames(self) -> list[Frame]:
+        """The reference's labels that are in use. Each declares its state."""
+        return [label.frame for label in self.labels() if label.is_in_use]
+
+    def get(self, row: int) -> Label:
+        with self._guarded():
+            found = list(self._database.select(id=row))
+            if not found:
+                raise InputError(f"{self.path} has no row {row}: it has {len(self)}, from 1 on")
+            return self._label(found[0])
+
+    def find(self, atoms: Atoms) -> Label | None:
+        """The label in use for this very geometry."""
         # Initial moments choose the magnetic state in many codes, and with it the label.
         moments = atoms.get_initial_magnetic_moments()
-        for row in list(self._database.select(geometry=fingerprint(atoms))):
-            frame = self._frame(row)
-            if np.array_equal(frame.atoms.get_initial_magnetic_moments(), moments):
-                return frame
+        for label in map(self.get, self._rows("geometry", fingerprint(atoms))):
+            own = label.frame.atoms.get_initial_magnetic_moments()
+            if label.is_in_use and np.array_equal(own, moments):
+                return label
         return None
 
-    def frames(self, after: str | None = None) -> list[Frame]:
-        """The rows that follow the one with this fingerprint; all, if there is none such."""
-        known = [row.id for row in self._database.select(geometry=after)] if after else []
-        return [self._frame(row) for row in self._database.select(f"id>{max(known, default=0)}")]
+    def first_row_of(self, geometry: str | None) -> int:
+        """0 if there is none."""
+        return min(self._rows("geometry", geometry), default=0)
 
-    def _frame(self, row: AtomsRow) -> Frame:
-        atoms = row.toatoms().copy()
-        atoms.info.update(row.data)
-        forces, stress = (np.array(row[k]) if k in row else None for k in ("forces", "stress"))
-        origin = f"{self.path}, row {row.id}"
-        return Frame(atoms, row.get("energy"), forces, stress, origin, row.key_value_pairs)
+    def withdrawn(self) -> list[int]:
+        """The rows that are suspect or excluded."""
+        return sorted(self._rows("standing", "suspect") + self._rows("standing", "excluded"))
+
+    def _rows(self, key: str, value: str | None) -> list[int]:
+        query = "SELECT id FROM text_key_values WHERE key=? AND value=?"
+        with self._connection() as connection:
+            return sorted(row for (row,) in connection.execute(query, [key, value]))
+
+    def _label(self, row: AtomsRow) -> Label:
+        return from_row(row, self._upgraded(row.key_value_pairs)[1], f"{self.path}, row {row.id}")
+
+    def _upgraded(self, keys: Keys) -> tuple[Level | None, Keys]:
+        if self._header is None:
+            return None, keys
+        content = self._header.get("level"), keys
+        return FORMAT.upgraded(content, self._header.get("format_version"), self.path)
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with self._guarded(), closing(sqlite3.connect(self.path, timeout=20)) as connection:
+            yield connection
+
+    def _guarded(self) -> Any:
+        if not self.path.exists():  # SQLite would make an empty one.
+            raise InputError(f"{self.path} has been removed while it was in use")
+        return _guarded(self.path)
 
 
 def level_of_files(paths: Sequence[PathLike]) -> Level | None:
@@ -137,12 +180,36 @@ def level_of_files(paths: Sequence[PathLike]) -> Level | None:
     return known[0][1] if known and len(known) == len(levels) else None
 
 
+def _header(level: Level | None) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, "level": level}
+
+
+def _add_keys(connection: sqlite3.Connection, row: int, old: Keys, new: Keys) -> None:
+    """ASE's own update scans its tables for each row."""
+    if added := {key: value for key, value in new.items() if key not in old}:
+        update = "UPDATE systems SET key_value_pairs=? WHERE id=?"
+        connection.execute(update, [json.dumps(old | added), row])
+    for key, value in added.items():
+        table = "text_key_values" if isinstance(value, str) else "number_key_values"
+        connection.execute(f"INSERT INTO {table} VALUES (?, ?, ?)", [key, value, row])
+        connection.execute("INSERT INTO keys VALUES (?, ?)", [key, row])
+
+
 @contextmanager
-def _as_os_error(path: Path) -> Iterator[None]:
+def _guarded(path: Path) -> Iterator[None]:
     try:
         yield
-    except sqlite3.OperationalError as error:
-        raise OSError(f"{path} cannot be written: {error}") from error
+    except InputError:
+        raise
+    except (sqlite3.DatabaseError, ValueError, TypeError, KeyError, IndexError) as error:
+        # A page that SQLite accepts can still hold bytes that ASE cannot decode.
+        is_sound = isinstance(error, sqlite3.OperationalError)
+        if is_sound and getattr(error, "sqlite_errorcode", 1) != sqlite3.SQLITE_ERROR:
+            raise OSError(f"{path} cannot be used: {error}") from error
+        raise InputError(
+            f"{path} is damaged ({error}). Keep it: a backup, or `sqlite3`'s `.recover`, "
+            "can bring its labels back"
+        ) from error
 
 
 def _connect(path: Path) -> Any:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,12 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from nnp_uq.data.compositions import complete_states, formula_of
 from nnp_uq.data.packing import Arrays, pack_frames, unpack_frames
+from nnp_uq.data.state import State
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, replacing
+from nnp_uq.formats import FORMAT_VERSION, Format, split_state
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.model import History, Model
 from nnp_uq.model.offsets import Offsets
@@ -22,8 +26,24 @@ from nnp_uq.model.potential import Potential
 from nnp_uq.model.spacing import Spacing
 from nnp_uq.uncertainty.calibration import Calibration, Score
 
-FORMAT_VERSION = 1
 _KEY = "nnp_uq"
+
+
+def _state_for_each_composition(
+    content: tuple[dict[str, Any], Arrays],
+) -> tuple[dict[str, Any], Arrays]:
+    record, arrays = content
+    level, state = split_state(record["level"])
+    frames = [
+        f for name in ("replay", "held_out") for f in unpack_frames(_part(arrays, name), name)
+    ]
+    # A stripped model has no frame to name its compositions.
+    formulas = {formula_of(frame.atoms.numbers) for frame in frames} or {""}
+    states = dict.fromkeys(sorted(formulas), State(**state))
+    return record | {"level": level, "states": states}, arrays
+
+
+_FORMAT = Format({2: _state_for_each_composition})
 
 
 def save_model(model: Model, path: PathLike) -> None:
@@ -55,6 +75,7 @@ def save_model(model: Model, path: PathLike) -> None:
         "members": len(model.members),
         "trials": len(model.trials),
         "level": model.level,
+        "states": dict(model.states or {}),
         "history": model.history.model_dump(mode="json"),
     }
     record = {"format_version": FORMAT_VERSION, "sha256": _digest(record, arrays), **record}
@@ -77,15 +98,11 @@ def load_model(path: PathLike) -> Model:
     try:
         with safe_open(path, "numpy") as file:
             record = json.loads((file.metadata() or {})[_KEY])
-            if (version := record.pop("format_version")) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {version}, newer than this nnp-uq reads "
-                    f"({FORMAT_VERSION}): upgrade to open it"
-                )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if record.pop("sha256") != _digest(record, arrays):
+        version, checksum = record.pop("format_version"), record.pop("sha256")
+        if version <= FORMAT_VERSION and checksum != _digest(record, arrays):
             raise InputError(f"{path} is damaged: its checksum does not match")
-        return _assemble(record, arrays)
+        return _assemble(*_FORMAT.upgraded((record, arrays), version, path))
     except InputError:
         raise
     except (SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -99,28 +116,39 @@ def _digest(record: Mapping[str, Any], arrays: Arrays) -> str:
     return digest.hexdigest()
 
 
-def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
-    def section(name: str) -> dict[str, Any]:
-        prefix = f"{name}/"
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+def _part(arrays: Arrays, name: str) -> dict[str, Any]:
+    prefix = f"{name}/"
+    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
+
+def _trial(arrays: Mapping[str, Any]) -> Score:
+    numbers = {k: v.item() for k, v in arrays.items() if k in ("total_error", "frame")}
+    return Score(**{**arrays, **numbers})
+
+
+def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
+    section = partial(_part, arrays)
     shape = Architecture.model_validate(record["architecture"])
     members = [Potential(shape, record["elements"]) for _ in range(record["members"])]
     for index, member in enumerate(members):
         member.load_state_dict({k: torch.tensor(v) for k, v in section(f"member{index}").items()})
-    trials = [Score(**section(f"trial{index}")) for index in range(record["trials"])]
     scales, ratios, frames, total_scale = map(
         section("calibration").__getitem__, ("scales", "ratios", "frames", "total_scale")
     )
+    states = {formula: State(*state) for formula, state in record["states"].items()}
+    replay = unpack_frames(section("replay"), "replay set")
+    held_out = unpack_frames(section("held_out"), "calibration set")
+    complete_states([*replay, *held_out], states)
     return Model(
         members,
         record["elements"],
         Offsets(**section("offsets")),
         Calibration(scales, ratios, frames.item(), total_scale.item()),
         record["level"],
-        unpack_frames(section("replay"), "replay set"),
-        unpack_frames(section("held_out"), "calibration set"),
-        [trial._replace(total_error=np.asarray(trial.total_error).item()) for trial in trials],
+        replay,
+        held_out,
+        [_trial(section(f"trial{index}")) for index in range(record["trials"])],
         History.model_validate(record["history"]),
         Spacing(**spacing) if (spacing := section("spacing")) else None,
+        states,
     )

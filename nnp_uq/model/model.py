@@ -5,11 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from ase import Atoms
 from ase.data import chemical_symbols
 from pydantic import ConfigDict
 
+from nnp_uq.data.compositions import States, formula_of, has_state, own_state
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level
+from nnp_uq.data.state import State, declared_state
 from nnp_uq.errors import InputError
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.core import ELEMENT_ROWS
@@ -45,6 +48,7 @@ class Model:
     trials: list[Score] = field(default_factory=list)
     history: History = field(default_factory=History)
     spacing: Spacing | None = None  # once it has learned on the fly
+    states: States | None = None  # of its labels; None while it is being made
 
     @property
     def shape(self) -> Architecture:
@@ -68,18 +72,26 @@ class Model:
         if not self.calibration.is_established:
             raise InputError("the model is not calibrated, so no threshold can vouch for it")
 
-    def check_state(self, charge: int | None, spin: int | None) -> None:
+    def knows_state(self, numbers: np.ndarray, state: State) -> bool:
+        return self.states is None or state == State() or has_state(self.states, numbers, state)
+
+    def check_structure(self, atoms: Atoms) -> None:
         """The network is blind to charge and spin: it has those of its labels."""
-        level = self.level or {}
-        known = {"charge": level.get("charge"), "spin": level.get("spin")}
-        if "multiplicity" in level:
-            known["spin"] = level["multiplicity"] - 1
-        for name, value in (("charge", charge), ("spin", spin)):
-            if value is not None and value != (known[name] or 0):
-                raise InputError(
-                    f"a model alone cannot take {name} {value}: it has that of its labels "
-                    f"({'not recorded' if known[name] is None else known[name]})"
-                )
+        self.check_elements(atoms.numbers)
+        state = own_state(atoms)
+        if self.knows_state(atoms.numbers, state):
+            return
+        assert self.states is not None
+        known = self.states.get(formula_of(atoms.numbers))
+        labels = [known] if known is not None else set(self.states.values()) or [State()]
+        if all(each.spin is None for each in labels):  # Initial moments are then no evidence.
+            state = State(state.charge, declared_state(atoms).spin)
+        if not self.knows_state(atoms.numbers, state):
+            raise InputError(
+                f"the model cannot take {state}: it sees only elements and positions, and its "
+                f"labels have {', or '.join(sorted(map(str, labels)))}. Learn this state from a "
+                "reference or, if the labels are of it, remove what the structure declares"
+            )
 
 
 def _symbols(numbers: list[int]) -> str:

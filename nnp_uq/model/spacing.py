@@ -6,8 +6,10 @@ close. Its own leverage then misses what these plain sums over neighbours see.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 from ase.data import covalent_radii
 
 from nnp_uq.data.pairs import Pairs
@@ -17,7 +19,7 @@ _RIDGE, _RESOLUTION = 1e-6, 1e-9
 # An atom with this many times the usual leverage has nearly twice the epistemic variance.
 _DOUBLING = 2.0
 # It is a second opinion, and may triple an uncertainty at most.
-MOST_DOUBT = 9.0
+MOST_NOVELTY = 9.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,26 +41,39 @@ class Spacing:
                 centres[kind], whitening[kind] = own.mean(0), _whitening(own)
         return cls(known, centres, whitening)
 
-    def doubt(self, pairs: Pairs, cutoff: float) -> np.ndarray:
-        """The factor on each atom's epistemic variance, from 1 to `MOST_DOUBT`."""
-        sums, excess = _sums(pairs, self.elements, cutoff), np.empty(len(pairs.numbers))
+    def novelty(self, pairs: Pairs, cutoff: float) -> Any:
+        """The factor on each atom's epistemic variance, from 1 to `MOST_NOVELTY`.
+
+        With a tensor for the pairs' vectors it is a tensor, and has their gradient.
+        """
+        sums = _sums(pairs, self.elements, cutoff)
+        excess = 0 * sums[:, 0]
         for kind, element in enumerate(self.elements):
             own = pairs.numbers == element
-            whitened = (sums[own] - self.centres[kind]) @ self.whitening[kind]
-            excess[own] = np.square(whitened).sum(1) / _DOUBLING
-        return 1 + excess / (1 + excess / (MOST_DOUBT - 1))
+            centre, whitening = like(sums, self.centres[kind]), like(sums, self.whitening[kind])
+            excess[own] = (((sums[own] - centre) @ whitening) ** 2).sum(1) / _DOUBLING
+        return 1 + excess / (1 + excess / (MOST_NOVELTY - 1))
 
 
-def _sums(pairs: Pairs, elements: np.ndarray, cutoff: float) -> np.ndarray:
+def like(other: Any, values: np.ndarray) -> Any:
+    """A constant that can be reckoned with an array or with a tensor."""
+    return values if isinstance(other, np.ndarray) else torch.from_numpy(values)
+
+
+def _sums(pairs: Pairs, elements: np.ndarray, cutoff: float) -> Any:
     numbers, first, second, vectors = pairs
-    squared, radii = np.einsum("ij,ij->i", vectors, vectors), covalent_radii[numbers]
-    closeness = np.square(radii[first] + radii[second]) / squared
-    terms = np.vander(closeness, _POWERS, True) * np.square(1 - squared / cutoff**2)[:, None]
+    squared, radii = (vectors * vectors) @ like(vectors, np.ones(3)), covalent_radii[numbers]
+    closeness = like(vectors, np.square(radii[first] + radii[second])) / squared
     kinds, width = elements.searchsorted(numbers), _POWERS * len(elements)
-    sums = np.zeros(len(numbers) * width)
-    for centre, other in ((first, second), (second, first)):
-        slots = (centre * width + _POWERS * kinds[other])[:, None] + np.arange(_POWERS)
-        sums += np.bincount(slots.ravel(), terms.ravel(), len(sums))
+    ends = first * width + _POWERS * kinds[second], second * width + _POWERS * kinds[first]
+    sums, terms = like(vectors, np.zeros(len(numbers) * width)), (1 - squared / cutoff**2) ** 2
+    for power in range(_POWERS):
+        for slots in ends:
+            if isinstance(terms, np.ndarray):
+                sums += np.bincount(slots + power, terms, len(sums))
+            else:
+                sums = sums.index_add(0, torch.from_numpy(slots + power), terms)
+        terms = terms * closeness
     return sums.reshape(-1, width)
 
 

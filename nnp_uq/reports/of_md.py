@@ -20,8 +20,8 @@ from nnp_uq.reports.content import (
     thinning,
 )
 from nnp_uq.reports.step_table import Step, StepTable, read_steps
+from nnp_uq.runs.folder import RunFolder
 from nnp_uq.uncertainty.tolerance import Verdict
-from nnp_uq.workflows.run_folder import RunFolder
 
 _RESULTS: dict[str, tuple[Literal["good", "bad", "open"], str]] = {
     "held": ("good", "The forces kept to the tolerance of {:g} eV/Å."),

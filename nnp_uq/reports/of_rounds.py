@@ -18,7 +18,7 @@ from nnp_uq.reports.content import (
     thinning,
 )
 from nnp_uq.reports.of_md import state_of
-from nnp_uq.workflows.run_folder import RunFolder
+from nnp_uq.runs.folder import RunFolder
 
 
 def rounds_content(folder: RunFolder, settings: Mapping[str, Any]) -> Content:

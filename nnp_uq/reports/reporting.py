@@ -19,8 +19,8 @@ from nnp_uq.reports.of_md import md_content
 from nnp_uq.reports.of_rounds import rounds_content
 from nnp_uq.reports.of_structures import structures_content
 from nnp_uq.reports.page import render
+from nnp_uq.runs.folder import RunFolder
 from nnp_uq.workflows.classify import Classifier
-from nnp_uq.workflows.run_folder import RunFolder
 
 Structures = PathLike | Atoms | Sequence[Atoms]
 

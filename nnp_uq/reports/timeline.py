@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from nnp_uq.files import PathLike
 from nnp_uq.reports.figures import save_figure
-from nnp_uq.workflows.run_folder import RunFolder
+from nnp_uq.runs.folder import RunFolder
 
 _MAX_POINTS = 5000
 

@@ -21,6 +21,8 @@ from nnp_uq.training.soap import Soap
 FORMAT_VERSION = 1
 # These may change between attempts at one job.
 _FREE = {"minutes", "steps", "backend", "device", "start_from"}
+# What these do shows in the frames.
+_FREE |= {"multiplicity_key", "length_unit", "energy_unit", "forces_unit", "stress_unit", "types"}
 
 
 @dataclass

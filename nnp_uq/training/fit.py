@@ -12,6 +12,7 @@ import numpy as np
 from nnp_uq.backends.evaluator import Evaluator, in_batches
 from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.programs import BackendName, Runner
+from nnp_uq.data.compositions import with_states_of
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.files import PathLike, as_paths, check_output, exclusive
 from nnp_uq.model.file import save_model
@@ -69,6 +70,7 @@ def train(
     check_output(output, overwrite, *paths, *filter(None, [chosen.start_from]))
     device = choose_device(chosen.device)
     job = prepare(paths, chosen)
+    states = with_states_of([*job.training, *job.held_out], {}, "another frame")
     log.info("Training on %d frames, with %d held out", len(job.training), len(job.held_out))
     output.parent.mkdir(parents=True, exist_ok=True)
     with exclusive(output.with_name(f".{output.name}.lock"), output):
@@ -83,7 +85,7 @@ def train(
         origin = time.monotonic() - spent  # Waiting for a compile is not charged to the budget.
         _Loop(job, chosen, runner, checkpoint, position, origin, progress).run()
 
-        model, training, held_out = finish(job, chosen.replay_frames, *_hardware(chosen))
+        model, training, held_out = finish(job, chosen.replay_frames, *chosen.one_pass)
         seconds = time.monotonic() - origin
         record = {
             "data": [path.name for path in paths],
@@ -92,14 +94,9 @@ def train(
             "seconds": round(seconds, 1),
             "settings": chosen.model_dump(mode="json", exclude={"start_from"}, exclude_none=True),
         }
-        save_model(replace(model, history=History(training=record)), output)
+        save_model(replace(model, history=History(training=record), states=states), output)
         checkpoint.path.unlink(missing_ok=True)
     return TrainingReport(position.total_steps, seconds, training, held_out)
-
-
-def _hardware(settings: TrainSettings) -> tuple[BackendName, str]:
-    # One pass over the data is never worth a compile of its own.
-    return "eager" if settings.backend == "eager" else "auto", settings.device
 
 
 def finish(
@@ -156,7 +153,7 @@ class _Loop:
         """Two passes over the frames, timed on a few, and a head to fit for each member."""
         if self.settings.seconds == float("inf"):
             return 0.0
-        evaluator = Evaluator(self.job.model, *_hardware(self.settings))
+        evaluator = Evaluator(self.job.model, *self.settings.one_pass)
         sample = next(in_batches(spread(self.job.training, 20)))
         list(evaluator.predict_frames(sample[:1]))
         started = time.monotonic()

@@ -12,6 +12,7 @@ from nnp_uq.backends.inference import ENERGY, FORCES
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.graph import build_graph
+from nnp_uq.data.store import fingerprint
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.estimators import Observation
 from nnp_uq.model.model import Model
@@ -75,7 +76,12 @@ def score(model: Model, frame: Frame, prediction: Prediction) -> Score:
         prediction.uncalibrated,
         np.linalg.norm(prediction.forces - frame.forces, axis=1),
         prediction.energy - (frame.energy or 0.0) if has_total else np.nan,
+        name_of(frame),
     )
+
+
+def name_of(frame: Frame) -> int:
+    return int(fingerprint(frame.atoms)[-15:], 16)
 
 
 def calibrated(

@@ -14,7 +14,7 @@ _SHRINKAGE = 30
 # The share of the variance of a total that is common to the items of a group.
 _COHERENCE = 0.5
 _LEAST_SHARE = 0.9
-_MEAN_LENGTH = math.sqrt(8 / math.pi)  # of a vector of three unit normal components
+MEAN_LENGTH = math.sqrt(8 / math.pi)  # of a vector of three unit normal components
 _MAX_RATIOS = 20_000
 _TINY = 1e-12
 
@@ -26,6 +26,7 @@ class Score(NamedTuple):
     raw: np.ndarray  # (n,) uncalibrated standard deviation of one of three components
     errors: np.ndarray  # (n,) length of the error
     total_error: float  # of the sum over the frame; NaN if it has no label
+    frame: int = 0  # names the frame, so that the score can be withdrawn with it
 
 
 def evened(scores: Sequence[Score]) -> list[Score]:
@@ -90,7 +91,7 @@ def _scales(group: np.ndarray, raw: np.ndarray, errors: np.ndarray, groups: int)
     relative = (sums + _SHRINKAGE * ratios.mean()) / (counts + _SHRINKAGE) + _TINY
     common = (np.mean(errors**2) / 3 + _TINY) / np.mean((relative[group] * raw) ** 2)
     # One far outlier can own the mean of raw², and would talk all other uncertainties down.
-    typical = (np.mean(ratios / relative[group]) / _MEAN_LENGTH) ** 2
+    typical = (np.mean(ratios / relative[group]) / MEAN_LENGTH) ** 2
     return relative * math.sqrt(max(common, _LEAST_SHARE * typical))
 
 

@@ -1,70 +1,16 @@
-"""From a tolerated error to a threshold of uncertainty, and from random checks to a verdict."""
+"""From random checks to a proven bound on the share of steps that miss a tolerance."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special import bdtr, betaincinv, ndtri
+from scipy.special import bdtr, betaincinv
 
+DEFAULT_TOLERANCE = 0.25  # eV/Å
 ALLOWED_SHARE = 0.01
 CONFIDENCE = 0.95
-
-SCORES_KEPT = 40
-# The ratio of a frame's worst error to its largest uncertainty is taken as log-normal. This
-# guess at its law counts as a few scores.
-_USUAL_RATIO, _USUAL_SPREAD, _GUESS_WEIGHT = 2.2, 0.4, 5
-# Hand-offs pick uncertainties that overshoot. One calibrated atom alone has about this ratio.
-_LEAST_RATIO = 1.6
-# The chance of a miss at the threshold itself. Most accepted steps lie well under it and are
-# safer, but the fewer of them pass between hand-offs, the more lie near it.
-_LEAST_RISK, _MOST_RISK, _CALM_WAIT = 0.015, 0.06, 170
-_WAITS_KEPT = 20
-# Ratios say little of uncertainties far above those that were scored. The threshold stays within
-# this factor of the largest, which counts as this share of the tolerance at least.
-_REACH, _NEGLIGIBLE = 2.0, 0.01
-
-
-class Steering:
-    """Keeps the threshold where a step seldom misses the tolerance, going by recent scores."""
-
-    def __init__(self) -> None:
-        self._logarithms: deque[float] = deque(maxlen=SCORES_KEPT)
-        self._waits = deque([_CALM_WAIT] * _WAITS_KEPT, maxlen=_WAITS_KEPT)
-        self._ratio = self._high_ratio()
-        self._tested: float | None = None
-
-    def start(self, uncertainty: float) -> None:
-        """Until there is a score, the first step's uncertainty stands in for one."""
-        if self._tested is None and math.isfinite(uncertainty):
-            self._tested = uncertainty
-
-    def observe(self, uncertainty: float, error: float, wait: int | None = None) -> None:
-        """For a hand-off, `wait` counts the steps accepted since the one before."""
-        if wait is not None:
-            self._waits.append(wait)
-        if 0 < uncertainty < math.inf and math.isfinite(error):
-            # An error near zero, as symmetry gives, says nothing about how large one can get.
-            self._logarithms.append(math.log(max(error / uncertainty, 1.0)))
-            self._tested = max(self._tested or 0.0, uncertainty)
-        self._ratio = self._high_ratio()
-
-    def threshold(self, tolerance: float) -> float:
-        tested = math.inf if self._tested is None else max(self._tested, _NEGLIGIBLE * tolerance)
-        return min(tolerance / self._ratio, _REACH * tested)
-
-    def _high_ratio(self) -> float:
-        seen, usual = np.array(self._logarithms), math.log(_USUAL_RATIO)
-        count = len(seen) + _GUESS_WEIGHT
-        mean = (seen.sum() + _GUESS_WEIGHT * usual) / count
-        guessed = _GUESS_WEIGHT * (_USUAL_SPREAD**2 + (usual - mean) ** 2)
-        variance = (np.square(seen - mean).sum() + guessed) / count
-        calm = min(sum(self._waits) / (_WAITS_KEPT * _CALM_WAIT), 1)
-        margin = -ndtri(max(calm * _MOST_RISK, _LEAST_RISK))
-        centre = max(mean, math.log(_LEAST_RATIO))
-        return math.exp(centre + margin * math.sqrt(variance * (1 + 1 / count)))
 
 
 @dataclass(frozen=True)
@@ -105,9 +51,12 @@ class Verdict:
         return cls(result, tolerance, checks, exceeded, upper, needed, max(known, default=None))
 
     def __str__(self) -> str:
+        share = f"at most {self.upper_bound:.2%}"
+        if self.result == "violated":
+            share = f"at least {1 - _upper(self.checks - self.exceeded, self.checks):.2%}"
         text = (
             f"Tolerance of {self.tolerance:g} eV/Å {self.result}: {self.exceeded} of {self.checks} "
-            f"random checks were over it, so at most {self.upper_bound:.2%} of the network's "
+            f"random checks were over it, so {share} of the network's "
             f"steps are ({CONFIDENCE:.0%} confidence; the target is {ALLOWED_SHARE:.0%})."
         )
         more = f" {self.checks_needed} more checks within it would establish it."

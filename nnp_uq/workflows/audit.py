@@ -3,29 +3,32 @@
 import hashlib
 import heapq
 import logging
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
-from functools import partial
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.calculators.gate import DEFAULT_TOLERANCE, lot
-from nnp_uq.calculators.labeller import Labeller
-from nnp_uq.calculators.levels import level_of
-from nnp_uq.data.constraints import free_atoms, worst_error
+from nnp_uq.active.calls import Caller
+from nnp_uq.active.checks import lot
+from nnp_uq.active.learning_model import LearningModel, Options
+from nnp_uq.active.loop import Loop
+from nnp_uq.active.vetting import Absurd
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.level import check_same_level
-from nnp_uq.data.xyz import parse_xyz_frame, split_xyz
+from nnp_uq.data.records import Forecast, Miss, Query
+from nnp_uq.data.structures import starting_point
+from nnp_uq.data.xyz import parse_xyz_frame
 from nnp_uq.errors import InputError, ReferenceFailed
+from nnp_uq.executors.child import Failure
 from nnp_uq.files import PathLike
-from nnp_uq.model.file import load_model
 from nnp_uq.reference.naming import Reference
-from nnp_uq.uncertainty.tolerance import Verdict
-from nnp_uq.workflows.run_folder import RunFolder
-from nnp_uq.workflows.summary import Audit, verdict_of
+from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.summary import summary_of
+from nnp_uq.runs.tally import Audit, Check
+from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -38,84 +41,95 @@ def audit(
     reference: str | BaseCalculator | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Verdict:
-    """Add `checks` checks, by default as many as the verdict needs, and return the new verdict."""
-    folder = RunFolder(run)
-    if (settings := folder.read_settings("md")) is None:
-        raise InputError(f"{run} is not a run folder")
+    """Add `checks` checks, by default as many as the verdict needs, and return the new verdict.
+
+    `run` is a run folder, or the label store of a script's calculator.
+    """
+    if (folder := RunFolder.of(run)) is None:
+        raise InputError(f"{run} is not a run folder, nor the store of a script's calculator")
+    settings = folder.read_settings("md", "script") or {}
     if (checks is not None and checks < 0) or not (tolerance is None or tolerance > 0):
         raise InputError("checks cannot be negative, and the tolerance must be above 0")
     with folder.claimed():
-        if (state := folder.read_checkpoint()) is None:
+        if (last := folder.read_tally().last_step) < 0:
             raise InputError(f"{run} has taken no step yet")
         earlier = folder.read_audit()
         tolerance = tolerance or settings["tolerance"] or earlier.tolerance or DEFAULT_TOLERANCE
         # A longer run is drawn from anew. In the same order, so that labels are used again.
-        record = Audit(state.step, tolerance, earlier.errors if earlier.steps == state.step else ())
-        judge = partial(verdict_of, state.step, state.tally, tolerance=tolerance)
-        wanted = judge(record).checks_needed if checks is None else checks
-        frames = _drawn(folder, state.step, len(record.errors) + wanted)[len(record.errors) :]
-        if len(frames) < wanted:
-            log.warning("Only %d of the network's saved frames are left to check", len(frames))
-        if frames:
-            labeller = _labeller(folder, settings, reference, frames[0])
-        try:
-            for done, atoms in enumerate(frames, start=1):
-                record = replace(record, errors=(*record.errors, _error(labeller, atoms)))
-                if progress is not None:
-                    progress(done, len(frames))
-        finally:
-            folder.write_audit(record)
-            folder.write_summary({**folder.read_summary(), "verdict": asdict(judge(record))})
-        return judge(record)
+        found = list(earlier.checks if earlier.steps == last else ())
+        verdict = summary_of(folder, Audit(last, tolerance, tuple(found))).verdict
+        assert verdict is not None
+        wanted = verdict.checks_needed if checks is None else checks
+        drawn = _drawn(folder, last, len(found) + wanted)
+        if (left := len(drawn) - len(found)) < wanted:
+            log.warning("Only %d of the network's saved frames are left to check", left)
+        # Format 1 kept too little of a check. Its label is still there.
+        places = [i for i in range(len(drawn)) if i >= len(found) or _is_partial(found[i])]
+        if places:
+            loop = _loop(folder, settings, reference, [drawn[place][1] for place in places])
+            with closing(loop.caller):
+                try:
+                    for done, place in enumerate(places, start=1):
+                        found[place : place + 1] = [_check(loop, *drawn[place])]
+                        if progress is not None:
+                            progress(done, len(places))
+                finally:
+                    _save(folder, Audit(last, tolerance, tuple(found)))
+        return _save(folder, Audit(last, tolerance, tuple(found)))
 
 
-def _drawn(folder: RunFolder, last_step: int, count: int) -> list[Atoms]:
+def _is_partial(check: Check | None) -> bool:
+    return check is not None and check.sample is None
+
+
+def _save(folder: RunFolder, record: Audit) -> Verdict:
+    folder.write_audit(record)
+    folder.write_summary(asdict(summary := summary_of(folder)))
+    assert summary.verdict is not None
+    return summary.verdict
+
+
+def _drawn(folder: RunFolder, last: int, count: int) -> list[tuple[int, Atoms]]:
     """The first of the network's frames in an order that is random, and always the same."""
-
-    def candidates() -> Iterator[tuple[float, str]]:
-        # Past the checkpoint lie frames that a resume takes back, and perhaps a torn one.
-        saved = zip(folder.saved_steps(last_step), split_xyz(folder.trajectory), strict=False)
-        for source, text in saved:
-            if source == "nnp":
-                yield lot(hashlib.sha256(text.encode()).hexdigest()), text
-
-    where = str(folder.trajectory)
-    return [parse_xyz_frame(text, where) for _, text in heapq.nsmallest(count, candidates())]
+    interval = folder.interval(last)
+    candidates = (
+        (lot(hashlib.sha256(text.encode()).hexdigest()), step, text)
+        for step, text in folder.saved_frames(last)
+        if step % interval == 0 and " source=nnp " in text
+    )
+    where, first = str(folder.trajectory), heapq.nsmallest(count, candidates)
+    return [(step, parse_xyz_frame(text, where)) for _, step, text in first]
 
 
-def _labeller(
-    folder: RunFolder, settings: dict[str, Any], given: str | BaseCalculator | None, atoms: Atoms
-) -> Labeller:
+def _loop(
+    folder: RunFolder,
+    settings: Mapping[str, Any],
+    given: str | BaseCalculator | None,
+    structures: list[Atoms],
+) -> Loop:
     if given is None and settings["reference"] is None:
-        raise InputError(f"{folder.path} ran without a reference: give one")
+        whose = "its script's calculator" if settings["command"] == "script" else "a reference"
+        raise InputError(f"{folder.path} ran without {whose} on record: give a reference")
+    reference: Any = given
     if given is None or isinstance(given, str | Path):
         named = Reference.named(str(given)) if given else Reference.parse(settings["reference"])
-        given = named.with_state(settings["charge"], settings["spin"]).build()
-    level = level_of(given, atoms)
-    if folder.model.exists():
-        check_same_level(load_model(folder.model).level, level, "the model", "the reference")
-    labeller = Labeller(given, folder.labels)
-    labeller.open(level)
-    return labeller
+        reference = named.with_state(settings.get("charge"), settings.get("spin"))
+    model = folder.model  # It is not changed. It knows the level, and what results to expect.
+    learner = LearningModel(model, model, None, Options()) if model.exists() else None
+    loop = Loop(folder.labels, Caller(reference), learner)
+    loop.check([Frame(atoms, origin=f"step {atoms.info['step']}") for atoms in structures])
+    return loop
 
 
-def _error(labeller: Labeller, atoms: Atoms) -> float | None:
-    used, free, step = (
-        atoms.get_forces(apply_constraint=False),
-        free_atoms(atoms),
-        atoms.info["step"],
-    )
-
-    def error(label: Frame) -> float:
-        assert label.forces is not None
-        return worst_error(used, label.forces, free)
-
-    def notes(label: Frame) -> dict[str, Any]:
-        doubt = float(atoms.arrays["epistemic"][free].max())
-        return {"purpose": "audit", "step": int(step), "epistemic": doubt, "error": error(label)}
-
-    try:
-        return error(labeller.label(atoms, notes))
-    except ReferenceFailed as failure:
-        log.warning("Step %d has no label, and counts against the run: %s", step, failure)
+def _check(loop: Loop, step: int, saved: Atoms) -> Check | None:
+    loop.open()
+    used = saved.get_potential_energy(), saved.get_forces(apply_constraint=False)
+    forecast = Forecast(saved.arrays["epistemic"], saved.arrays["aleatoric"], *used)
+    query = Query(starting_point(saved), "audit", step, forecast=forecast)
+    ((_, label),) = loop.label([query])
+    if isinstance(label, Absurd):
+        raise ReferenceFailed(label.cause)
+    if isinstance(label, Failure):
+        log.warning("Step %d has no label, and counts against the run: %s", step, label.cause)
         return None
+    return Check.of(Miss.of(query, label.frame), len(saved), label.row)

@@ -1,30 +1,42 @@
 """Looking into models, data files and run folders."""
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ase.data import chemical_symbols
 
-from nnp_uq.data.frames import elements_of
-from nnp_uq.data.labels import LabelKeys, field_names, to_frame
-from nnp_uq.data.store import LabelStore, is_database, level_of_files
-from nnp_uq.data.structures import read_structures
-from nnp_uq.errors import InputError
+from nnp_uq.data.source import ReadSettings
+from nnp_uq.data.store import LabelStore, is_database
 from nnp_uq.files import PathLike, check_output
-from nnp_uq.model.file import FORMAT_VERSION, is_model_file, load_model, save_model
-from nnp_uq.workflows.run_folder import RunFolder
+from nnp_uq.formats import FORMAT_VERSION
+from nnp_uq.model.file import is_model_file, load_model, save_model
+from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.summary import current_summary
+from nnp_uq.workflows.data_inspection import inspect_data
 
 
 def inspect(path: PathLike, **keys: Any) -> dict[str, Any]:
     """Describe a model, a file or database of structures, or a run folder."""
-    if Path(path).is_dir():
-        folder = RunFolder(path)
-        if (settings := folder.read_settings()) is None:
-            raise InputError(f"{path} is not a run folder")
-        return {"kind": "run", **folder.read_summary(), "settings": settings}
-    return _model(path) if is_model_file(path) else _data(path, LabelKeys.parse(keys))
+    if is_model_file(path):
+        return _model(path)
+    folder = RunFolder.of(path)
+    if folder is not None and Path(path).is_dir():
+        return {"kind": "run", **_run(folder)}
+    found = inspect_data(path, ReadSettings.parse(keys))
+    if is_database(path) and (store := LabelStore(path)).level is not None:
+        found["withdrawn"] = _withdrawn(store)
+    return found | ({"run": _run(folder)} if folder else {})
+
+
+def _run(folder: RunFolder) -> dict[str, Any]:
+    withdrawn = _withdrawn(LabelStore(folder.labels)) if folder.labels.exists() else {}
+    return {**current_summary(folder), "withdrawn": withdrawn, "settings": folder.read_settings()}
+
+
+def _withdrawn(store: LabelStore) -> dict[str, str]:
+    labels = map(store.get, store.withdrawn())
+    return {f"row {label.row}": f"{label.standing}: {label.reason}" for label in labels}
 
 
 def strip(model: PathLike, output: PathLike, *, overwrite: bool = False) -> None:
@@ -40,6 +52,7 @@ def _model(path: PathLike) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "elements": [chemical_symbols[number] for number in model.elements],
         "level_of_theory": model.level,
+        "states": {name or "any": str(state) for name, state in (model.states or {}).items()},
         "architecture": model.shape.model_dump(mode="json"),
         "members": len(model.members),
         "offsets": {chemical_symbols[z]: float(model.offsets.energies[z]) for z in model.elements},
@@ -47,24 +60,4 @@ def _model(path: PathLike) -> dict[str, Any]:
         "calibration_frames": model.calibration.frames,
         "replay_frames": len(model.replay),
         "history": model.history.model_dump(mode="json", exclude_none=True),
-    }
-
-
-def _data(path: PathLike, keys: LabelKeys) -> dict[str, Any]:
-    empty_store = is_database(path) and len(LabelStore(path)) == 0
-    structures = [] if empty_store else read_structures(path)
-    frames = [to_frame(atoms, keys, f"{path}, frame {i}") for i, atoms in enumerate(structures)]
-    return {
-        "kind": "data",
-        "frames": len(frames),
-        "atoms": sum(map(len, frames)),
-        "periodic_frames": sum(bool(frame.atoms.pbc.any()) for frame in frames),
-        "elements": [chemical_symbols[number] for number in elements_of(frames)],
-        "frames_with": {
-            name: sum(getattr(frame, name) is not None for frame in frames)
-            for name in ("energy", "forces", "stress")
-        },
-        "config_types": dict(Counter(frame.config_type for frame in frames)),
-        "keys": sorted(field_names(structures)),
-        "level_of_theory": level_of_files([path]),
     }

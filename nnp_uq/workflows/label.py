@@ -8,18 +8,19 @@ from typing import Any
 
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.calculators.labeller import Labeller
-from nnp_uq.data.frames import Frame
+from nnp_uq.active.calls import Caller
+from nnp_uq.active.loop import Loop
+from nnp_uq.data.frames import Frame, naming
+from nnp_uq.data.records import Query
+from nnp_uq.data.source import ReadSettings
+from nnp_uq.data.state import State, declare
 from nnp_uq.data.structures import read_unlabelled
 from nnp_uq.data.writing import to_extxyz
 from nnp_uq.errors import InputError
 from nnp_uq.executors.child import Failure
-from nnp_uq.executors.choice import open_executor
-from nnp_uq.executors.executor import Executor
 from nnp_uq.executors.settings import ExecutorSettings
-from nnp_uq.files import PathLike, check_output, exclusive, write_text
+from nnp_uq.files import PathLike, check_output, exclusive, replacing
 from nnp_uq.reference.naming import Reference
-from nnp_uq.workflows.labelling import BatchLabeller, common_level
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,12 @@ def label(
     spin: int | None = None,
     overwrite: bool = False,
     progress: Callable[[int, int], None] | None = None,
-    **executor: Any,
+    **keywords: Any,
 ) -> Labelling:
     """Commit each result to a label store as it comes; a repeated call computes only what lacks.
 
     An `output` that ends in .xyz is written at the end, from a store of the same name in .db.
-    `ExecutorSettings` lists the other keywords.
+    `ExecutorSettings` and `ReadSettings` list the other keywords.
     """
     output = Path(output)
     as_text = output.suffix.lower() in (".xyz", ".extxyz")
@@ -53,37 +54,40 @@ def label(
     path = output.with_suffix(".db")
     check_output(output, overwrite or not as_text, structures)
     check_output(path, True, structures)
-    where, named = ExecutorSettings.parse(executor), None
-    if isinstance(reference, str | Path):
-        named = Reference.named(str(reference)).with_state(charge, spin)
-        reference = named.build()
-    elif charge is not None or spin is not None:
+    reading, executor = ReadSettings.split(keywords)
+    where, is_named = ExecutorSettings.parse(executor), isinstance(reference, str | Path)
+    if not is_named and (charge is not None or spin is not None):
         raise InputError("set the charge and spin on the calculator itself")
-    elif where != ExecutorSettings():
+    if not is_named and where != ExecutorSettings():
         raise InputError("a calculator runs in this process: for workers, give its name or file")
-
-    frames = read_unlabelled(structures)
-    level, images = common_level(reference, frames), [frame.atoms for frame in frames]
+    named = Reference.named(str(reference)).with_state(charge, spin) if is_named else None
+    caller = Caller(named or reference, minutes=where.label_minutes)  # type: ignore[arg-type]
+    frames = read_unlabelled(structures, reading)
+    for frame in frames:
+        with naming(frame.origin):
+            declare(frame.atoms, State(charge, spin))
+    loop, failed = Loop(path, caller), {}
+    loop.check(frames)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    texts, failed, labeller = {}, {}, Labeller(reference, path)
-    with (
-        exclusive(path.with_name(f".{path.name}.lock"), path),
-        open_executor(where) if named else closing(Executor()) as runner,
-    ):
-        labeller.open(level)
-        results = BatchLabeller(labeller, runner, named, where.label_minutes).label(images)
-        for done, (index, result) in enumerate(results, start=1):
+    with exclusive(path.with_name(f".{path.name}.lock"), path), closing(caller):
+        if named:
+            caller.run_on(where)
+        loop.open()
+        earlier, computed = loop.ledger.rows, set()
+        queries = [Query(frame.atoms) for frame in frames]
+        for done, (index, result) in enumerate(loop.label(queries), start=1):
             if isinstance(result, Failure):
                 failed[index] = result.cause
-            elif as_text:
-                texts[index] = _as_text(result)
+            elif result.row > earlier:
+                computed.add(result.row)
             if progress is not None:
-                progress(done, len(images))
-    if as_text and not failed:
-        write_text(output, "".join(texts[index] for index in range(len(images))))
-    reused = len(images) - len(failed) - labeller.calls
-    return Labelling(path, labeller.calls, reused, dict(sorted(failed.items())))
+                progress(done, len(frames))
+        if as_text and not failed:  # From the store: a label may have given way to a better one.
+            with replacing(output) as scratch, scratch.open("w", encoding="utf-8") as file:
+                file.writelines(_as_text(loop.label_one(query).frame) for query in queries)
+    reused = len(frames) - len(failed) - len(computed)
+    return Labelling(path, len(computed), reused, dict(sorted(failed.items())))
 
 
 def _as_text(frame: Frame) -> str:

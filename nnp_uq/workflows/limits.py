@@ -59,18 +59,18 @@ class Ground:
 class Limits(Ground):
     def __init__(self, settings: MDSettings, start: Atoms, started: float) -> None:
         super().__init__(settings, start)
-        self._settings, self._deadline = settings, deadline(started, settings.minutes)
+        self._settings, self.deadline = settings, deadline(started, settings.minutes)
         self._handoffs: deque[bool] = deque(maxlen=_HANDOFF_WINDOW)
 
     def check_time(self) -> None:
-        if time.monotonic() > self._deadline:
+        if time.monotonic() > self.deadline:
             raise Stop("the time is up", "paused")
 
     def check_call(self, calls: int, durations: Sequence[float], update_seconds: float) -> None:
         if self._settings.max_calls is not None and calls >= self._settings.max_calls:
             raise Stop(f"the budget of {self._settings.max_calls} reference calls is spent")
         needed = _CALL_MARGIN * max(durations, default=0.0) + update_seconds
-        if time.monotonic() + needed > self._deadline:
+        if time.monotonic() + needed > self.deadline:
             raise Stop(f"the next reference call needs {needed:.0f} s, more than is left", "paused")
 
     def check_handoffs(self, is_handoff: bool) -> None:

@@ -3,24 +3,34 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 from ase import Atoms
 
-from nnp_uq.calculators import AdaptiveCalculator, NNPCalculator
-from nnp_uq.data.frames import naming
-from nnp_uq.data.pairs import find_pairs
+from nnp_uq.active.calls import Caller
+from nnp_uq.active.checks import CheckPlan
+from nnp_uq.active.learning_model import Import, LearningModel, Options
+from nnp_uq.active.loop import Loop
+from nnp_uq.active.policy import Policy
+from nnp_uq.calculators.hand_off import HandOffCalculator
+from nnp_uq.calculators.network import NNPCalculator
+from nnp_uq.data.frames import Frame, naming
+from nnp_uq.data.pairs import check_computable
+from nnp_uq.data.state import State, declare
 from nnp_uq.data.structures import read_structures, starting_point
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model
+from nnp_uq.runs.checkpoint import Logs
+from nnp_uq.runs.conclusion import Conclusion
+from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.steps import StepRecord
+from nnp_uq.runs.summary import Summary
 from nnp_uq.workflows.dynamics import check_structure
-from nnp_uq.workflows.md_loop import Loop
+from nnp_uq.workflows.md_steps import Run
 from nnp_uq.workflows.resume import check_resume, identify_inputs
-from nnp_uq.workflows.run_folder import Logs, RunFolder, StepRecord
 from nnp_uq.workflows.run_settings import MDSettings
-from nnp_uq.workflows.summary import Summary
 
 log = logging.getLogger(__name__)
 
@@ -30,51 +40,65 @@ def run_md(
 ) -> Summary:
     """Run, or resume, the run in the folder `output`. `MDSettings` lists the keywords."""
     started, folder = time.monotonic(), RunFolder(output)
-    resolved = MDSettings.parse(settings).resolved(folder.read_settings("md") or {})
-    atoms = _start_structure(resolved)
-    calculator = _calculator(resolved, folder, atoms)
-    inputs = identify_inputs([atoms], resolved.model, resolved.start_from)
-    with folder.claimed():
-        checkpoint = check_resume(folder, resolved, inputs)
-        folder.write_settings(resolved, inputs, "md")
-        folder.adopt(resolved.model)
-        with closing(Logs(folder, checkpoint)) as logs:
-            return Loop(resolved, folder, logs, atoms, calculator, checkpoint, started).run(
-                progress
-            )
+    chosen = MDSettings.parse(settings).resolved(folder.read_settings("md") or {})
+    atoms = _start_structure(chosen)
+    inputs = identify_inputs([atoms], chosen.model, chosen.start_from)
+    check_resume(folder, chosen, inputs)  # Before the folder's model or labels can be blamed.
+    calculator = (
+        _hand_off(chosen, folder, atoms) if chosen.reference else _alone(chosen, folder, atoms)
+    )
+    with folder.claimed(), ExitStack() as stack:
+        checkpoint = check_resume(folder, chosen, inputs)
+        folder.write_settings("md", chosen.model_dump(mode="json") | {"inputs": inputs})
+        folder.adopt(chosen.model)
+        if isinstance(calculator, HandOffCalculator):
+            stack.callback(calculator.loop.caller.close)
+        logs = stack.enter_context(closing(Logs(folder.trajectory, folder.steps, checkpoint)))
+        summary = Run(chosen, folder, logs, atoms, calculator, checkpoint, started).run(progress)
+    if (conclusion := Conclusion.of(summary, folder)).is_alarming:
+        log.warning("%s", conclusion.familiarity)
+    return summary
 
 
 def _start_structure(settings: MDSettings) -> Atoms:
-    structures = read_structures(settings.structure)
+    structures = read_structures(settings.structure, settings)
     if len(structures) > 1:
         log.warning("%s has %d frames: starting from the last", settings.structure, len(structures))
     atoms = starting_point(structures[-1])
     with naming(str(settings.structure)):
-        find_pairs(atoms, cutoff=1.0)
+        declare(atoms, State(settings.charge, settings.spin))
+        check_computable(atoms)
         check_structure(atoms, settings)
     return atoms
 
 
-def _calculator(
-    settings: MDSettings, folder: RunFolder, atoms: Atoms
-) -> NNPCalculator | AdaptiveCalculator:
+def _alone(settings: MDSettings, folder: RunFolder, atoms: Atoms) -> NNPCalculator:
+    assert settings.model is not None
+    has_learned = folder.settings.exists() and folder.model.exists()
+    model = load_model(folder.model if has_learned else settings.model)
+    model.check_structure(atoms)
+    return NNPCalculator(model, **settings.model_dump(include={"backend", "device", "dtype"}))
+
+
+def _hand_off(settings: MDSettings, folder: RunFolder, atoms: Atoms) -> HandOffCalculator:
     """Checked against the structure, with nothing written yet."""
-    options: dict[str, Any] = settings.model_dump(include={"backend", "device", "dtype"})
-    if settings.reference is None:
-        assert settings.model is not None
-        model = load_model(settings.model)
-        if folder.settings.exists() and folder.model.exists():
-            model = load_model(folder.model)  # It may have learned since.
-        model.check_elements(atoms.numbers)
-        model.check_state(settings.charge, settings.spin)
-        return NNPCalculator(model, **options)
-    reference = settings.reference.with_state(settings.charge, settings.spin).build()
-    if settings.is_npt and "stress" not in getattr(reference, "implemented_properties", ()):
-        raise InputError(f"NPT needs stress, which {settings.reference.calculator} does not give")
-    shared = {"tolerance", "threshold", "spot_checks", "learn", "replay", "start_from", "learning"}
-    options |= settings.model_dump(include={*shared, "seed"})
-    adaptive = AdaptiveCalculator(
-        settings.model, reference, labels=folder.labels, output=folder.model, **options
+    assert settings.reference is not None
+    reference = settings.reference.with_state(settings.charge, settings.spin)
+    caller = Caller(reference, minutes=settings.label_minutes)
+    if settings.is_npt and "stress" not in getattr(caller.calculator, "implemented_properties", ()):
+        raise InputError(f"NPT needs stress, which {reference.calculator} does not give")
+    learner = LearningModel(
+        settings.model,
+        folder.model,
+        settings.learning if settings.learn else None,
+        Options(settings.backend, settings.device, settings.dtype),
+        settings.seed,
+        [Import.read(path, settings) for path in settings.replay],
+        settings.start_from,
     )
-    adaptive._check(atoms)
-    return adaptive
+    checks = CheckPlan(settings.spot_checks, settings.steps, settings.seed)
+    loop = Loop(
+        folder.labels, caller, learner, Policy(settings.threshold, settings.tolerance, checks)
+    )
+    loop.check([Frame(atoms, origin=str(settings.structure))])
+    return HandOffCalculator(loop)

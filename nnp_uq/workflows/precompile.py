@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nnp_uq.backends.builds import Target, build, start_build
+from nnp_uq.backends.builds import Target, build, is_built, start_build
 from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.inference import inference
 from nnp_uq.backends.native.cache import KERNELS, why_unfit
@@ -21,7 +21,7 @@ def precompile(
     chosen = choose_device(device)
     programs = [Program.of(recipe, shape, "float32", chosen) for recipe in (inference, training)]
     for program in programs:
-        if has_compiler() and not program.path.exists():
+        if has_compiler() and not is_built(program):
             start_build(program)
     kernels: list[Target] = [] if why_unfit(shape, "float32", chosen) else [KERNELS]
     for target in (*kernels, *programs):  # The kernels first: they need no C++ compiler.

@@ -8,10 +8,11 @@ from typing import Any
 
 from ase import Atoms
 
-from nnp_uq.data.store import fingerprint
+from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.errors import InputError
+from nnp_uq.runs.checkpoint import Checkpoint
+from nnp_uq.runs.folder import RunFolder
 from nnp_uq.settings import Settings
-from nnp_uq.workflows.run_folder import Checkpoint, RunFolder
 from nnp_uq.workflows.run_settings import MDSettings
 
 # A change to any other setting takes effect from the next step on. Levels of theory are guarded
@@ -28,6 +29,9 @@ def identify_inputs(
 ) -> dict[str, Any]:
     """By content, so that a run can be moved with its inputs."""
     files = {"model": model, "start_from": start_from}
+    for path in files.values():
+        if path and not path.is_file():
+            raise InputError(f"{path}: no such model file")
     contents: dict[str, bytes | None] = {"structure": b"".join(map(_described, structures))}
     contents |= {name: path.read_bytes() if path else None for name, path in files.items()}
     return {name: data and hashlib.sha256(data).hexdigest() for name, data in contents.items()}
@@ -48,6 +52,9 @@ def check_same_run(
 ) -> None:
     if (earlier := folder.read_settings()) is None:
         return
+    for name, identity in inputs.items():
+        if earlier.get("inputs", {}).get(name) != identity:
+            raise InputError(f"{folder.path} was started from another {name}: choose a new folder")
     now = settings.model_dump()
     for name in fixed:
         if earlier.get(name) != now[name]:
@@ -58,9 +65,22 @@ def check_same_run(
     preset = earlier.get("learning", {}).get("preset")
     if folder.model.exists() and preset != now["learning"]["preset"]:
         raise InputError(f"{folder.path} has a model already, whose preset cannot change")
-    for name, identity in inputs.items():
-        if earlier.get("inputs", {}).get(name) != identity:
-            raise InputError(f"{folder.path} was started from another {name}: choose a new folder")
+    _check_whole(folder)
+
+
+def _check_whole(folder: RunFolder) -> None:
+    """Without one of its files a run would forget its budget, or write over its trajectory."""
+    summary = folder.read_summary()
+    labels = summary.get("reference_calls", 0) + summary.get("audit_calls", 0)
+    needed = {folder.checkpoint: summary.get("steps"), folder.rounds: summary.get("rounds")}
+    for path, is_needed in {**needed, folder.labels: labels}.items():
+        if is_needed and not path.exists():
+            raise InputError(f"{path} is missing: put it back, or start again in a new folder")
+    if labels and (count := len(LabelStore(folder.labels))) < labels:
+        raise InputError(
+            f"{folder.labels} has {count} of the run's {labels} labels: put the right file back, "
+            "or start again in a new folder"
+        )
 
 
 def check_resume(

@@ -6,11 +6,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from nnp_uq.active.update import LearningSettings
 from nnp_uq.backends.programs import BackendName
-from nnp_uq.calculators.gate import DEFAULT_SPOT_CHECKS, DEFAULT_TOLERANCE
+from nnp_uq.data.source import ReadSettings
 from nnp_uq.reference.naming import NamedReference
 from nnp_uq.settings import Settings
-from nnp_uq.training.online import LearningSettings
+from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
 
 Integrator = Literal["langevin", "bussi", "nose-hoover", "npt", "npt-anisotropic", "nve"]
 
@@ -63,7 +64,7 @@ class DynamicsSettings(Settings):
         return (1 - done) * self.temperature + done * self.final_temperature
 
 
-class MDSettings(DynamicsSettings):
+class MDSettings(ReadSettings, DynamicsSettings):
     structure: Path
     model: Path | None = None
     start_from: Path | None = None
@@ -78,6 +79,7 @@ class MDSettings(DynamicsSettings):
     learning: LearningSettings = LearningSettings()
     max_calls: int | None = Field(None, ge=0)  # of the whole run
     minutes: float | None = Field(None, gt=0)  # of each invocation
+    label_minutes: float | None = Field(None, gt=0)
     max_handoff_share: float = Field(0.9, gt=0, le=1)
     interval: int = Field(10, ge=1)
     seed: int = Field(0, ge=0)
@@ -109,8 +111,6 @@ class MDSettings(DynamicsSettings):
         is_steered = self.reference is not None and self.threshold is None
         if is_steered and self.tolerance is None:
             changes["tolerance"] = DEFAULT_TOLERANCE
-        if self.spot_checks is None:
-            changes["spot_checks"] = DEFAULT_SPOT_CHECKS if is_steered else 0.0
         if self.final_temperature is not None and self.ramp_steps is None:
             # A run that is extended stays at the end of its ramp.
             changes["ramp_steps"] = earlier.get("ramp_steps") or max(self.steps, 1)

@@ -8,6 +8,8 @@ from ase.build import molecule
 from filelock import FileLock
 
 from nnp_uq.backends.native.backend import Native
+from nnp_uq.backends.native.cache import checksum, machine_code
+from nnp_uq.files import replacing
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.potential import Potential
 
@@ -17,9 +19,14 @@ def main(target: str, priority: str) -> None:
         os.nice(10)
     path = Path(target)
     with FileLock(path.with_suffix(".lock")):
+        if path.exists():
+            return
+        for leftover in machine_code(path.parent):  # of a damaged build, or a killed one
+            leftover.unlink()
         native = Native([Potential(Architecture())])
         native.tables([native.pairs(molecule("H2O"))])
-        path.touch()
+        with replacing(path) as scratch:
+            scratch.write_bytes(checksum(path.parent))
 
 
 if __name__ == "__main__":

@@ -32,6 +32,17 @@ class Kernels:
     def command(self) -> list[str]:
         return ["nnp_uq.backends.native.build"]
 
+    def is_whole(self) -> bool:
+        return self.path.read_bytes() == checksum(self.path.parent)
+
+
+def machine_code(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*/*.nb[ic]"))
+
+
+def checksum(folder: Path) -> bytes:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, machine_code(folder)))).digest()
+
 
 KERNELS = Kernels()
 

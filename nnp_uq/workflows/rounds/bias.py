@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from ase import Atoms, units
 from ase.calculators.calculator import all_changes
-from torch import Tensor
 
 from nnp_uq.backends.hardware import threads_for
 from nnp_uq.calculators.network import NNPCalculator
 from nnp_uq.data.constraints import free_atoms
-from nnp_uq.data.graph import Graph, build_graph
+from nnp_uq.data.graph import build_graph
 from nnp_uq.data.pairs import find_pairs
-from nnp_uq.model.exchange import to_neighbours
+from nnp_uq.model.exchange import from_neighbours
 from nnp_uq.model.model import Model
+from nnp_uq.model.reported import reported
 
-# The gradient costs ten force calls, so it acts as an impulse at every fourth.
+# The gradient costs many force calls, so it acts as an impulse at every fourth.
 _INTERVAL = 4
 # Each atom is drawn to this multiple of the uncertainty that it has without the bias.
 _GAIN = 4.0
@@ -25,32 +25,32 @@ _GAIN = 4.0
 _STIFFNESS = 6.0
 
 
-def bias_of(
-    model: Model, atoms: Atoms, forces: np.ndarray, targets: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Half the free atoms' summed log²(epistemic / target), and its gradient at fixed `forces`.
+def bias_of(model: Model, atoms: Atoms, targets: np.ndarray) -> tuple[float, np.ndarray]:
+    """Half the free atoms' summed log²(epistemic / target), and its gradient.
 
     A pull towards ever more uncertainty would all go to the most doubted bond, and break it.
-    Of an ensemble, the uncertainty is the first member's own.
     """
-    potential = model.members[0]
-    dtype = potential.network.energy_scale.dtype
-    graph = build_graph([find_pairs(atoms, model.shape.cutoff)]).to(torch.device("cpu"), dtype)
+    dtype, pairs = (
+        model.members[0].network.energy_scale.dtype,
+        find_pairs(atoms, model.shape.cutoff),
+    )
+    graph = build_graph([pairs]).to(torch.device("cpu"), dtype)
     with torch.enable_grad(), threads_for(graph.neighbours.numel()):
-        graph = graph._replace(vectors=graph.vectors.requires_grad_())
-        gaps = _log_deviations(model, graph, forces) - torch.from_numpy(np.log(targets))
+        moves = torch.zeros(len(atoms), 3, dtype=dtype, requires_grad=True)
+        graph = graph._replace(
+            vectors=graph.vectors + from_neighbours(moves, graph) - moves[:, None]
+        )
+        vectors: Any = torch.from_numpy(pairs.vectors) + moves[pairs.second] - moves[pairs.first]
+        laws, forces = [], []
+        for member in model.members:
+            energies, features = member.network.energies(graph)
+            forces.append(-torch.autograd.grad(energies.sum(), moves, create_graph=True)[0])
+            laws.append(member.estimator(member.network, graph, features, forces[-1]))
+        epistemic = reported(model, pairs._replace(vectors=vectors), laws, forces).epistemic
+        gaps = (epistemic / torch.from_numpy(targets)).log()
         total = gaps[free_atoms(atoms)].square().sum() / 2
-        (slopes,) = torch.autograd.grad(total, graph.vectors)
-    return total.item(), (to_neighbours(slopes, graph) - slopes.sum(1)).numpy().astype(float)
-
-
-def _log_deviations(model: Model, graph: Graph, forces: np.ndarray) -> Tensor:
-    potential = model.members[0]
-    _, features = potential.network.energies(graph)
-    held = torch.from_numpy(forces).to(features.dtype)
-    nu, alpha, beta = potential.estimator(potential.network, graph, features, held)
-    scales = torch.from_numpy(model.calibration.scales)[graph.numbers]
-    return (beta / (nu * (alpha - 1))).log() / 2 + scales.log()
+        (gradient,) = torch.autograd.grad(total, moves)
+    return total.item(), gradient.numpy().astype(float)
 
 
 class BiasedCalculator(NNPCalculator):
@@ -79,5 +79,5 @@ class BiasedCalculator(NNPCalculator):
         elif self._calls % _INTERVAL == 0:
             gain = _GAIN ** min(self._calls / self._plain_calls - 1, 1)  # At once, it overshoots.
             targets = np.minimum(gain * self._usual, self._highest)
-            _, gradient = bias_of(self._model, self.atoms, forces, targets)
+            _, gradient = bias_of(self._model, self.atoms, targets)
             self.results["forces"] = forces - _INTERVAL * self._energy * gradient

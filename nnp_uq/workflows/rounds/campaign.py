@@ -7,32 +7,27 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ase import Atoms
 
-from nnp_uq.calculators.labeller import Labeller
-from nnp_uq.calculators.levels import relabeller
+from nnp_uq.active.loop import Loop
+from nnp_uq.active.vetting import Absurd
 from nnp_uq.data.frames import Frame
+from nnp_uq.data.records import Label, Query
 from nnp_uq.data.store import fingerprint
 from nnp_uq.data.writing import to_extxyz
 from nnp_uq.errors import ReferenceFailed
 from nnp_uq.executors.child import Failure
-from nnp_uq.executors.executor import Executor
 from nnp_uq.files import write_text
-from nnp_uq.training.student import Student
-from nnp_uq.workflows.labelling import BatchLabeller
+from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.summary import Status
 from nnp_uq.workflows.limits import Stop, deadline
 from nnp_uq.workflows.rounds.exploration import explore, first_plan, plan_from, walkers_of
-from nnp_uq.workflows.rounds.record import CampaignSummary, Plan, Record, Round, scores
+from nnp_uq.workflows.rounds.record import CampaignSummary, Plan, Record, Round
 from nnp_uq.workflows.rounds.settings import LearnSettings
-from nnp_uq.workflows.run_folder import RunFolder
-from nnp_uq.workflows.summary import Status
 
 log = logging.getLogger(__name__)
-
-# Of the first labels, this share makes a model, and the rest test and so calibrate it.
-_FIRST_SHARE = 0.25
 
 
 class Progress(NamedTuple):
@@ -49,17 +44,13 @@ class Campaign:
         settings: LearnSettings,
         folder: RunFolder,
         structures: Sequence[Frame],
-        student: Student,
-        labeller: Labeller,
-        executor: Executor,
+        loop: Loop,
         progress: Callable[[Progress], None],
         started: float,
     ) -> None:
         self.settings, self.folder, self.structures = settings, folder, structures
-        self.student, self.labeller, self.executor = student, labeller, executor
-        self.progress, self.started = progress, started
-        reference = settings.reference.with_state(settings.charge, settings.spin)
-        self.batch = BatchLabeller(labeller, executor, reference, settings.label_minutes)
+        self.loop, self.progress, self.started = loop, progress, started
+        loop.caller.deadline = deadline(started, settings.minutes)
         self.record = Record.read(folder.rounds)
         self.seconds: dict[str, float] = dict.fromkeys(
             ("total", "walking", "reference", "training"), 0.0
@@ -67,7 +58,8 @@ class Campaign:
         self.seconds |= folder.read_summary().get("seconds", {})
 
     def run(self) -> CampaignSummary:
-        last_round, end = 0.0, deadline(self.started, self.settings.minutes)
+        last_round, end = 0.0, self.loop.caller.deadline
+        first = self.record.stage
         try:
             self._save("running", "")
             while self.record.plan is not None or not (reason := self._reason_to_end()):
@@ -77,6 +69,9 @@ class Campaign:
                 self._take_round()
                 last_round = time.monotonic() - begun
         except Stop as stop:
+            is_stuck = not self.loop.calls and self.record.stage == first
+            if stop.status == "paused" and is_stuck:  # A job would requeue itself for ever.
+                return self._save("stopped", f"{stop}, and nothing was done: allow more time")
             return self._save(stop.status, str(stop))
         except KeyboardInterrupt:
             self._save("interrupted", "repeat the command to resume")
@@ -93,11 +88,10 @@ class Campaign:
     @property
     def _calls_left(self) -> int | None:
         budget = self.settings.max_calls
-        return None if budget is None else max(budget - len(self.labeller.store), 0)
+        return None if budget is None else max(budget - self.loop.ledger.calls.total(), 0)
 
     def _unknown(self) -> list[Atoms]:
-        model = self.student.model
-        return [f.atoms for f in self.structures if not (model and model.knows(f.atoms.numbers))]
+        return [frame.atoms for frame in self.structures if not self.loop.knows(frame.atoms)]
 
     def _reason_to_end(self) -> str:
         if self._is_converged:
@@ -109,10 +103,9 @@ class Campaign:
         return ""
 
     def _take_round(self) -> None:
-        record, store = self.record, self.labeller.store
-        assert store.level is not None
-        like, reference = self.structures[0].atoms, self.labeller.reference
-        self.student.verify(relabeller(reference, like, store.level, self._check), store.level)
+        record = self.record
+        with self._timing("reference"):
+            self.loop.verify()
         if record.plan is None:
             record.plan = self._plan()
             self._save("running", "")
@@ -121,14 +114,9 @@ class Campaign:
             labels = self._label(plan)
         self.progress(Progress(plan.number, "training", 0, 1))
         with self._timing("training"):
-            if self.student.model is None and len(store):
-                self.student.begin(store, max(round(_FIRST_SHARE * len(store)), 1))
-            backlog = self.student.backlog(store)
-            self.student.study(
-                [frame for frame in backlog if frame.notes.get("purpose") != "check"]
-            )
+            self.loop.learn()
         failed = sum(atoms.info["round"] == plan.number for atoms in record.failures)
-        record.rounds.append(Round.of(plan, labels, failed, len(store)))
+        record.rounds.append(Round.of(plan, labels, failed, self.loop.ledger.calls.total()))
         record.plan = None
         self._save("running", "")
         self.progress(Progress(plan.number, "finished", 1, 1, record.rounds[-1]))
@@ -140,12 +128,13 @@ class Campaign:
         record.failures = [each for each in record.failures if each.info["round"] != number]
         if unknown:
             return first_plan(unknown, settings)
-        evaluator = self.student.evaluator
+        evaluator = self.loop.learner.evaluator if self.loop.learner else None
+        assert evaluator is not None
         walkers = walkers_of(self.structures, settings, number, record.ends)
         with self._timing("walking"):
             progress = partial(self._show, number, "walking")
-            walks = explore(walkers, evaluator, self.executor, settings, progress)
-            tried = {*self.labeller.geometries, *map(fingerprint, record.failures)}
+            walks = explore(walkers, evaluator, self.loop.caller.executor, settings, progress)
+            tried = {*self.loop.ledger.geometries, *map(fingerprint, record.failures)}
             plan = plan_from(walks, evaluator, number, settings, tried)
         if not plan.structures:
             causes = "; ".join(plan.stops) or "they do not move"
@@ -153,31 +142,30 @@ class Campaign:
         record.ends |= {name: walk.end for name, walk in walks.items() if walk.end is not None}
         return plan
 
-    def _label(self, plan: Plan) -> list[Frame]:
-        record, known = self.record, self.labeller.geometries
+    def _label(self, plan: Plan) -> list[Label]:
+        record, known = self.record, self.loop.ledger.geometries
         failed = set(map(fingerprint, record.failures))
         stored = [atoms for atoms in plan.structures if fingerprint(atoms) in known]
         new = [atoms for atoms in plan.structures if fingerprint(atoms) not in known | failed]
         structures = [*stored, *new[: self._calls_left]]
-        # Before any label comes back: nothing may stand between a result and the disk.
-        predictions = [self.student.predict(atoms) for atoms in structures]
-
-        def notes(index: int, label: Frame) -> dict[str, Any]:
-            keys = {"purpose": "selected" if plan.number else "start", "round": plan.number}
-            if (prediction := predictions[index]) is None or label.forces is None:
-                return keys
-            return keys | scores(prediction, structures[index], label.forces)
-
-        labels = []
-        for done, (index, result) in enumerate(self.batch.label(structures, notes), start=1):
-            if isinstance(result, Failure):
+        queries = [self._query(atoms, plan.number) for atoms in structures]
+        labels, absurd, is_cut_short = [], None, False
+        for done, (index, result) in enumerate(self.loop.label(queries), start=1):
+            if not isinstance(result, Failure):
+                labels.append(result)
+            elif self.loop.caller.is_out_of_time:
+                is_cut_short = True
+            else:
                 log.warning("A label of round %d failed: %s", plan.number, result.cause)
                 record.failures.append(atoms := structures[index].copy())
                 atoms.info.update(round=plan.number, cause=result.cause)
+                absurd = result if isinstance(result, Absurd) else absurd
                 self._save("running", "")
-            else:
-                labels.append(result)
             self._show(plan.number, "labelling", done, len(structures))
+        if absurd is not None:
+            raise ReferenceFailed(absurd.cause)
+        if is_cut_short:
+            raise Stop("the time is up", "paused")
         own = [atoms for atoms in record.failures if atoms.info["round"] == plan.number]
         is_repeated = any(each.number == plan.number for each in record.rounds)
         if own and len(labels) == (len(stored) if is_repeated else 0):
@@ -186,12 +174,10 @@ class Campaign:
             raise ReferenceFailed(f"all {len(own)} labels of round {plan.number} failed: {cause}")
         return labels
 
-    def _check(self, atoms: Atoms) -> Frame:
-        with self._timing("reference"):
-            ((_, result),) = self.batch.label([atoms], lambda *_: {"purpose": "check"})
-        if isinstance(result, Failure):
-            raise ReferenceFailed(result.cause)
-        return result
+    def _query(self, atoms: Atoms, number: int) -> Query:
+        prediction = self.loop.predict(atoms)
+        forecast = prediction.forecast if prediction else None
+        return Query(atoms, "selected" if number else "start", round=number, forecast=forecast)
 
     def _show(self, number: int, stage: str, done: int, total: int) -> None:
         self.progress(Progress(number, stage, done, total))
@@ -217,9 +203,10 @@ class Campaign:
             reason,
             self._is_converged,
             self.settings.tolerance,
-            len(self.labeller.store),
+            self.loop.ledger.calls.total(),
             {name: round(value, 3) for name, value in seconds.items()},
             list(record.rounds),
+            dict(self.loop.ledger.calls),
         )
         folder.write_summary(asdict(summary))
         return summary

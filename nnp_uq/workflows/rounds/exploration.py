@@ -10,8 +10,8 @@ from itertools import chain, islice, product
 
 from ase import Atoms
 
+from nnp_uq.active.first_labels import rattled_copies
 from nnp_uq.backends.evaluator import Evaluator
-from nnp_uq.calculators.first_labels import rattled_copies
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.store import fingerprint
 from nnp_uq.errors import BlowUp, InputError

@@ -2,22 +2,25 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
-from nnp_uq.calculators.labeller import Labeller
-from nnp_uq.data.frames import Frame
+from nnp_uq.active.calls import Caller
+from nnp_uq.active.learning_model import Import, LearningModel, Options
+from nnp_uq.active.loop import Loop
+from nnp_uq.data.frames import Frame, naming
+from nnp_uq.data.state import State, declare
 from nnp_uq.data.structures import read_unlabelled, starting_point
 from nnp_uq.errors import InputError
-from nnp_uq.executors.choice import open_executor
 from nnp_uq.files import PathLike
-from nnp_uq.training.student import Student
-from nnp_uq.workflows.labelling import common_level
+from nnp_uq.runs.folder import RunFolder
 from nnp_uq.workflows.resume import check_same_run, identify_inputs
 from nnp_uq.workflows.rounds.campaign import Campaign, Progress
 from nnp_uq.workflows.rounds.exploration import walkers_of
 from nnp_uq.workflows.rounds.record import CampaignSummary
 from nnp_uq.workflows.rounds.settings import LearnSettings
-from nnp_uq.workflows.run_folder import RunFolder
+
+_FIXED = ("seed", "charge", "spin")
 
 
 def learn(
@@ -30,35 +33,41 @@ def learn(
     structures = [
         Frame(starting_point(frame.atoms), origin=frame.origin)
         for path in chosen.structures
-        for frame in read_unlabelled(path)
+        for frame in read_unlabelled(path, chosen)
     ]
     for frame in structures:
         frame.atoms.arrays.pop("momenta", None)  # Each walker has its own temperature.
-    reference = chosen.reference.with_state(chosen.charge, chosen.spin).build()
-    level = common_level(reference, structures)
-    walkers_of(structures, chosen, 0, {})
-    if chosen.pressures and "stress" not in getattr(reference, "implemented_properties", ()):
-        raise InputError(f"pressures need stress, which {chosen.reference.calculator} lacks")
-    options = chosen.backend, chosen.device, "float32", 0.9
-    student = Student(
-        chosen.model,
-        folder.model,
-        chosen.learning,
-        chosen.replay,
-        chosen.seed,
-        options,
-        chosen.start_from,
-    )
-    student.check_level(level)
+        with naming(frame.origin):
+            declare(frame.atoms, State(chosen.charge, chosen.spin))
     inputs = identify_inputs([f.atoms for f in structures], chosen.model, chosen.start_from)
-    with folder.claimed(), open_executor(chosen) as executor:
-        check_same_run(folder, chosen, inputs, ("seed", "charge", "spin"))
-        labeller = Labeller(reference, folder.labels)
-        if folder.labels.exists():
-            labeller.open(level)  # Another level is refused before the settings are replaced.
-        folder.write_settings(chosen, inputs, "learn")
-        labeller.open(level)
+    check_same_run(folder, chosen, inputs, _FIXED)  # Before its model or labels can be blamed.
+    walkers_of(structures, chosen, 0, {})
+    loop = _loop(chosen, folder)
+    loop.check(structures)
+    with folder.claimed(), closing(loop.caller):
+        check_same_run(folder, chosen, inputs, _FIXED)
+        loop.caller.run_on(chosen)
+        folder.write_settings("learn", chosen.model_dump(mode="json") | {"inputs": inputs})
         folder.adopt(chosen.model)
-        show = progress or (lambda _: None)
-        parts = structures, student, labeller, executor
-        return Campaign(chosen, folder, *parts, show, started).run()
+        loop.open()
+        return Campaign(
+            chosen, folder, structures, loop, progress or (lambda _: None), started
+        ).run()
+
+
+def _loop(settings: LearnSettings, folder: RunFolder) -> Loop:
+    reference = settings.reference.with_state(settings.charge, settings.spin)
+    caller = Caller(reference, settings.label_minutes)
+    offered = getattr(caller.calculator, "implemented_properties", ())
+    if settings.pressures and "stress" not in offered:
+        raise InputError(f"pressures need stress, which {reference.calculator} lacks")
+    learner = LearningModel(
+        settings.model,
+        folder.model,
+        settings.learning,
+        Options(settings.backend, settings.device),
+        settings.seed,
+        [Import.read(path, settings) for path in settings.replay],
+        settings.start_from,
+    )
+    return Loop(folder.labels, caller, learner)

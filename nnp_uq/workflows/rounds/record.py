@@ -11,12 +11,10 @@ import numpy as np
 from ase import Atoms
 from ase.io import jsonio
 
-from nnp_uq.backends.prediction import Prediction
-from nnp_uq.data.constraints import free_atoms
-from nnp_uq.data.frames import Frame
+from nnp_uq.data.records import Label
 from nnp_uq.errors import InputError
 from nnp_uq.files import write_text
-from nnp_uq.workflows.summary import Status
+from nnp_uq.runs.summary import Status
 
 # The tolerance is met once the last rounds pass it: so many of them, with so many labels.
 _CLEAN_ROUNDS, _CLEAN_LABELS = 2, 20
@@ -51,15 +49,16 @@ class Round:
     conditions: dict[str, Any]
 
     @classmethod
-    def of(cls, plan: Plan, labels: Sequence[Frame], failed: int, calls: int) -> "Round":
-        scored = [label.notes for label in labels if "force_rmse" in label.notes]
+    def of(cls, plan: Plan, labels: Sequence[Label], failed: int, calls: int) -> "Round":
+        misses = [label.miss for label in labels if label.miss and label.miss.free_atoms]
         rmse = worst = coverage = None
-        if scored:
-            atoms = [notes["free_atoms"] for notes in scored]
-            rmse = math.sqrt(np.average([n["force_rmse"] ** 2 for n in scored], weights=atoms))
-            worst = max(notes["error"] for notes in scored)
-            if all("covered" in notes for notes in scored):
-                coverage = float(np.average([notes["covered"] for notes in scored], weights=atoms))
+        if misses:
+            table = [(miss.force_rmse, miss.covered, miss.free_atoms) for miss in misses]
+            errors, shares, atoms = np.array(table, float).T
+            rmse = math.sqrt(np.average(errors**2, weights=atoms))
+            worst = max(miss.error for miss in misses)
+            if np.isfinite(shares).all():
+                coverage = float(np.average(shares, weights=atoms))
         walks = plan.walkers, plan.steps, plan.stops, plan.conditions
         return cls(plan.number, len(labels), failed, calls, rmse, worst, coverage, *walks)
 
@@ -67,16 +66,6 @@ class Round:
         is_whole = self.walkers > 0 and not self.stops and not self.failed
         is_close = self.worst_error is not None and self.worst_error <= tolerance
         return is_whole and is_close and self.conditions == conditions
-
-
-def scores(prediction: Prediction, atoms: Atoms, truth: np.ndarray) -> dict[str, Any]:
-    """The keys of a label's row, from which a round's figures can be had again after a kill."""
-    free = free_atoms(atoms)
-    errors = np.linalg.norm(prediction.forces - truth, axis=1)[free]
-    bounds = prediction.force_error_bound[free]
-    covered = {"covered": float(np.mean(errors <= bounds))} if np.isfinite(bounds).all() else {}
-    spread = {"force_rmse": math.sqrt(np.mean(errors**2) / 3), "free_atoms": len(errors)}
-    return prediction.scores(truth, free) | spread | covered
 
 
 @dataclass(frozen=True)
@@ -88,6 +77,7 @@ class CampaignSummary:
     reference_calls: int
     seconds: dict[str, float]  # total, walking, reference and training, over all invocations
     rounds: list[Round]
+    calls: dict[str, int] = field(default_factory=dict)  # `reference_calls`, by purpose
 
 
 @dataclass
@@ -101,6 +91,10 @@ class Record:
     def next_number(self) -> int:
         """Round 0 has no walkers, and only a campaign that lacks a model needs it."""
         return self.rounds[-1].number + 1 if self.rounds else 1
+
+    @property
+    def stage(self) -> tuple[int, bool]:
+        return len(self.rounds), self.plan is not None
 
     def meets(self, tolerance: float, conditions: Mapping[str, Any]) -> bool:
         clean = list(takewhile(lambda r: r.passes(tolerance, conditions), reversed(self.rounds)))

@@ -5,14 +5,15 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveFloat, field_validator
 
+from nnp_uq.active.update import LearningSettings
 from nnp_uq.backends.programs import BackendName
-from nnp_uq.calculators.gate import DEFAULT_TOLERANCE
+from nnp_uq.data.source import ReadSettings
 from nnp_uq.executors.settings import ExecutorSettings
 from nnp_uq.reference.naming import NamedReference
-from nnp_uq.training.online import LearningSettings
+from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
 
 
-class LearnSettings(ExecutorSettings):
+class LearnSettings(ReadSettings, ExecutorSettings):
     structures: tuple[Path, ...] = Field(min_length=1)
     reference: NamedReference
     model: Path | None = None

@@ -24,7 +24,7 @@ from nnp_uq.model.spacing import Spacing
 from nnp_uq.training.batches import Example, shuffled, take, to_example
 from nnp_uq.training.fit import REPLAY_ATOMS
 from nnp_uq.training.preparation import with_fitted_offsets
-from nnp_uq.training.scoring import calibrated, for_elements, with_evidence
+from nnp_uq.training.scoring import calibrated, for_elements, name_of, with_evidence
 from nnp_uq.training.settings import OptimiserSettings
 from nnp_uq.training.split import choose_replay, spread
 from nnp_uq.training.trainer import Trainer, new_potential, set_binding, training_runner
@@ -71,13 +71,15 @@ def untrained_model(
     settings: LearningSettings,
     level: Level,
     seed: int,
-    weights: Model | None = None,
+    weights: Model | None,
+    backend: BackendName,
+    device: str,
 ) -> Model:
     """Of `weights`, which may be of another level of theory, only the networks are taken."""
     elements = elements_of(frames)
     members = weights.members if weights else [_first_potential(frames, settings.preset, seed)]
     model = Model([for_elements(m, elements) for m in members], elements, Offsets(), level=level)
-    return with_fitted_offsets(model, frames, trained=weights is not None)
+    return with_fitted_offsets(model, frames, weights is not None, backend, device)
 
 
 def _first_potential(frames: Sequence[Frame], preset: Preset, seed: int) -> Potential:
@@ -103,7 +105,7 @@ class Errors(NamedTuple):
         )
 
 
-class Learner:
+class Updater:
     """Keeps its optimisers between updates: their memory of the curvature saves many steps."""
 
     def __init__(
@@ -111,6 +113,7 @@ class Learner:
     ) -> None:
         self.evaluator, self.settings, self.seed = evaluator, settings, seed
         self._runner = training_runner(evaluator.model.shape, backend, evaluator.device)
+        self._backend: BackendName = backend
         self._trainers: list[Trainer] = []
         self._rate = settings.rate * (_GENTLE if evaluator.model.held_out else 1)
         self._least_held_out = math.inf
@@ -118,25 +121,38 @@ class Learner:
     def update(self, new: Sequence[Frame], trials: Sequence[Score]) -> Model:
         """Learn `new`, on which the model scored `trials`. The evaluator takes the result."""
         evaluator, before = self.evaluator, self.evaluator.model
-        try:
-            start, frames = self._with_elements_of(new), [*before.replay, *new]
-            is_adopted = self._improve(start, new)
-            # Frames that were not learned are no evidence. Later updates replay them.
-            evaluator.use(self._with_evidence(frames) if is_adopted else start)
-            kept = [*before.trials, *trials][-_TRIALS_KEPT:]
-            model = calibrated(evaluator, before.held_out, kept)
-            counts = {
-                "updates": before.history.updates + 1,
-                "rejected_updates": before.history.rejected_updates + (not is_adopted),
-            }
-            history = before.history.model_copy(update=counts)
-            model = replace(model, replay=self._replay(frames), trials=kept, history=history)
-        except BaseException:
-            evaluator.use(before)  # Half an update would be new weights with old evidence.
-            self._trainers = []
-            raise
+        start, frames = self._with_elements_of(new), [*before.replay, *new]
+        is_adopted = self._improve(start, new)
+        # Frames that were not learned are no evidence. Later updates replay them.
+        evaluator.use(self._with_evidence(frames) if is_adopted else start)
+        kept = [*before.trials, *trials][-_TRIALS_KEPT:]
+        model = calibrated(evaluator, before.held_out, kept)
+        counts = {
+            "updates": before.history.updates + 1,
+            "rejected_updates": before.history.rejected_updates + (not is_adopted),
+        }
+        history = before.history.model_copy(update=counts)
+        model = replace(model, replay=self._replay(frames), trials=kept, history=history)
         evaluator.use(model)
         return model
+
+    def forget(self, wrong: Sequence[Frame]) -> Model:
+        """Take these frames out of the replay set, and learn the others anew."""
+        model, names = self.evaluator.model, set(map(name_of, wrong))
+        kept = [frame for frame in model.replay if frame not in wrong]
+        self.evaluator.use(self._with_evidence(kept))  # The offsets too have followed them.
+        trials = [trial for trial in model.trials if trial.frame not in names]
+        self.evaluator.use(replace(self.evaluator.model, replay=[], trials=trials))
+        self._trainers = []
+        return self.update(kept, [])
+
+    def adopt(self, model: Model) -> None:
+        """Go on from what another has made of the model, with the optimisers' memory."""
+        self.evaluator.use(model)
+        for trainer, member in zip(self._trainers, model.members, strict=False):
+            state = member.state_dict()
+            for name, values in (trainer.gradient.weights | trainer.gradient.constants).items():
+                values.copy_(state[name])
 
     def _with_elements_of(self, new: Sequence[Frame]) -> Model:
         model = self.evaluator.model
@@ -157,9 +173,8 @@ class Learner:
         before, known = self._errors(start, new), start.replay or start.held_out
         if any(f.energy is not None and start.offsets.doubt(f.atoms.numbers) for f in new):
             members = [for_elements(member, start.elements) for member in start.members]
-            start = with_fitted_offsets(
-                replace(start, members=members), [*start.replay, *new], True
-            )
+            frames, hardware = [*start.replay, *new], (self._backend, str(self.evaluator.device))
+            start = with_fitted_offsets(replace(start, members=members), frames, True, *hardware)
         random = np.random.default_rng([self.seed, start.history.updates])
         for _ in range(_ATTEMPTS):
             try:

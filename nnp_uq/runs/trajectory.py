@@ -8,7 +8,7 @@ from ase import Atoms
 from ase.stress import voigt_6_to_full_3x3_stress
 
 from nnp_uq.data.writing import to_extxyz
-from nnp_uq.workflows.run_folder import StepRecord
+from nnp_uq.runs.steps import StepRecord
 
 _CHANGING = {"momenta": 3, "epistemic": 1, "aleatoric": 1, "forces": 3}
 _NUMBER = " %16.8f"
@@ -33,7 +33,8 @@ class FrameFormat:
 
     def text(self, atoms: Atoms, results: Mapping[str, Any], record: StepRecord) -> str:
         header = [f'Lattice="{_listed(atoms.cell.array)}"'] if atoms.cell.array.any() else []
-        header += [self._columns, f"step={record.step} time_fs={float(record.time_fs)}"]
+        header += [self._columns, f"step={record.step}"]
+        header += [] if record.time_fs is None else [f"time_fs={float(record.time_fs)}"]
         header += [f"source={record.source} energy={float(results['energy'])}"]
         if "stress" in results:
             header += [f'stress="{_listed(voigt_6_to_full_3x3_stress(results["stress"]))}"']

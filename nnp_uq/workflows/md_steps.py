@@ -2,26 +2,29 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from dataclasses import asdict
 
 import numpy as np
 from ase import Atoms
 
-from nnp_uq.calculators import AdaptiveCalculator, NNPCalculator
-from nnp_uq.calculators.gate import lot
-from nnp_uq.data.constraints import free_atoms
-from nnp_uq.data.store import fingerprint
+from nnp_uq.active.ledger import calls_by_purpose
+from nnp_uq.calculators.hand_off import HandOffCalculator
+from nnp_uq.calculators.network import NNPCalculator
+from nnp_uq.data.constraints import free_atoms, restraint_energy
 from nnp_uq.data.writing import to_extxyz
-from nnp_uq.errors import BlowUp
+from nnp_uq.errors import BlowUp, ReferenceFailed
 from nnp_uq.files import write_text
+from nnp_uq.runs.checkpoint import Checkpoint, Logs
+from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.steps import StepRecord
+from nnp_uq.runs.summary import Status, Summary, summarise
+from nnp_uq.runs.tally import Tally
+from nnp_uq.runs.trajectory import FrameFormat
 from nnp_uq.workflows.dynamics import Dynamics, degrees_of_freedom, start_momenta
 from nnp_uq.workflows.limits import Limits, Stop
-from nnp_uq.workflows.run_folder import Checkpoint, Logs, RunFolder, StepRecord
 from nnp_uq.workflows.run_settings import MDSettings
-from nnp_uq.workflows.summary import Status, Summary, Tally, verdict_of
-from nnp_uq.workflows.trajectory import FrameFormat
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +32,14 @@ _CHECKPOINT_SECONDS = 10.0
 _KEPT_RESULTS = ("energy", "free_energy", "forces", "stress")
 
 
-class Loop:
+class Run:
     def __init__(
         self,
         settings: MDSettings,
         folder: RunFolder,
         logs: Logs,
         atoms: Atoms,
-        calculator: NNPCalculator | AdaptiveCalculator,
+        calculator: NNPCalculator | HandOffCalculator,
         checkpoint: Checkpoint | None,
         started: float,
     ) -> None:
@@ -47,12 +50,15 @@ class Loop:
         self.random = np.random.default_rng(settings.seed)
         self.started = self.saved = started
         self.earlier_seconds = folder.read_summary().get("seconds", {})
-        self.audit = folder.read_audit()
-        self.adaptive = calculator if isinstance(calculator, AdaptiveCalculator) else None
-        if self.adaptive is not None:
-            self.adaptive._open(atoms)
-            self.adaptive._labeller.before_call = self._before_reference_call
-        self.earlier_calls = folder.count_reference_calls()
+        self.audit, self.tally = folder.read_audit(), checkpoint.tally if checkpoint else Tally()
+        self.loop = calculator.loop if isinstance(calculator, HandOffCalculator) else None
+        if self.loop is None:  # The run may have had a reference before, or an audit.
+            entries = folder.entries()
+            self.earlier_calls = calls_by_purpose(entries)
+            self.withdrawn = {entry.row for entry in entries if entry.standing != "good"}
+        else:
+            self.loop.before_call = self._before_reference_call
+            self.loop.caller.deadline = self.limits.deadline
 
         freedom = degrees_of_freedom(atoms, settings)
         atoms.calc = calculator
@@ -70,16 +76,21 @@ class Loop:
         try:
             while (step := self._next_step) <= self.settings.steps:
                 self.limits.check_time()
-                record = self._take(step)
+                try:
+                    record = self._take(step)
+                except ReferenceFailed:
+                    self.limits.check_time()  # A call that outlasts it is abandoned.
+                    raise
                 if record.source == "reference" or self._checkpoint_is_due():
                     self._save("running", "")
                 if progress is not None:
                     progress(record)
                 if step < self.settings.steps:
-                    self.limits.check_handoffs(record.source == "reference" and not self._is_spot)
+                    is_handoff = record.source == "reference" and record.purpose != "spot"
+                    self.limits.check_handoffs(is_handoff)
         except Stop as stop:
             reason = f"step {self._next_step}: {stop}"
-            is_stuck = self._next_step == first and self._reference_calls == self.earlier_calls
+            is_stuck = self._next_step == first and not (self.loop and self.loop.calls)
             if stop.status == "paused" and is_stuck:  # A job would requeue itself for ever.
                 return self._save("stopped", f"{reason}, and nothing was done: allow more time")
             return self._save(stop.status, reason)
@@ -98,12 +109,12 @@ class Loop:
         return 0 if self.state is None else self.state.step + 1
 
     @property
-    def _reference_calls(self) -> int:
-        return self.earlier_calls + (self.adaptive.reference_calls if self.adaptive else 0)
+    def _calls(self) -> Counter[str]:
+        return self.earlier_calls if self.loop is None else self.loop.ledger.calls
 
     @property
-    def _is_spot(self) -> bool:
-        return self.calculator.results.get("purpose") == "spot"
+    def _reference_calls(self) -> int:
+        return self._calls.total() - self._calls["audit"]
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         atoms = self.atoms
@@ -112,13 +123,13 @@ class Loop:
         atoms.set_momenta(checkpoint.momenta, apply_constraint=False)
         self.random.bit_generator.state = checkpoint.random
         # The forces that were used, though the model may have learned since.
-        self.calculator.atoms, self.calculator.results = atoms.copy(), dict(checkpoint.results)
+        self.calculator.restore(atoms, dict(checkpoint.results))
 
     def _before_reference_call(self) -> None:
-        assert self.adaptive is not None
+        assert self.loop is not None and self.loop.learner is not None
         if self.state is not None:
             self.limits.check_geometry(self.atoms, self.state.positions)
-        durations, update = self.adaptive._labeller.durations, self.adaptive._student.last_seconds
+        durations, update = self.loop.ledger.durations, self.loop.learner.last_seconds
         self.limits.check_call(self._reference_calls, durations, update)
         # A resume then comes to this very geometry first, and finds its label.
         self._save("running", "")
@@ -126,6 +137,8 @@ class Loop:
     def _take(self, step: int) -> StepRecord:
         """Take a step, log it and, if it can be trusted, make it the state to resume from."""
         atoms, settings = self.atoms, self.settings
+        if isinstance(self.calculator, HandOffCalculator):
+            self.calculator.step = step
         if self.state is None:
             atoms.get_forces()
         else:
@@ -135,14 +148,16 @@ class Loop:
         if not np.isfinite(results["forces"]).all():
             raise BlowUp("the system blew up: the forces are not finite")
         record = self._record(step)
-        self.limits.check_temperature(record.temperature)
-        doubt = self._doubt(record)
-        is_written = doubt or step % settings.interval == 0
+        self.limits.check_temperature(record.temperature or 0.0)
+        alarm = self._alarm(record)
+        is_written = alarm or step % settings.interval == 0
         frame = self.format.text(atoms, results, record) if is_written else None
         self.logs.append(record, frame)
-        if doubt and frame:
+        if alarm and frame:
             write_text(self.folder.stopped, frame)
-            raise Stop(f"{doubt}. The structure is in {self.folder.stopped.name}")
+            raise Stop(f"{alarm}. The structure is in {self.folder.stopped.name}")
+        label = self.loop.ledger.entry(record.label_row) if self.loop else None
+        self.tally.add(record, label, self.calculator.is_calibrated)
         self.state = Checkpoint(
             step,
             atoms.get_positions(),
@@ -151,47 +166,29 @@ class Loop:
             {name: results[name] for name in _KEPT_RESULTS if name in results},
             self.dynamics.variables(),
             self.random.bit_generator.state,
-            self._tally(record),
+            self.tally,
             self.logs.sizes,
         )
         return record
 
     def _record(self, step: int) -> StepRecord:
         atoms, results = self.atoms, self.calculator.results
-        return StepRecord(
-            step=step,
+        return StepRecord.of(
+            step,
+            {"threshold": self.settings.threshold, **results},
+            self.free,
+            self._reference_calls,
             time_fs=step * self.settings.timestep,
             temperature=self.dynamics.temperature,
-            potential_energy=results["energy"],
-            total_energy=results["energy"] + atoms.get_kinetic_energy(),
-            max_epistemic=float(results["epistemic"][self.free].max()),
-            threshold=results.get("threshold", self.settings.threshold),
-            source=results.get("source", "nnp"),
-            reference_calls=self._reference_calls,
-            purpose=results.get("purpose"),
-            force_error=results.get("force_error"),
-            handoff_jump=results.get("handoff_jump"),
-            update_jump=results.get("update_jump"),
+            total_energy=results["energy"] + restraint_energy(atoms) + atoms.get_kinetic_energy(),
             volume=atoms.cell.volume if self.settings.is_npt else None,
         )
 
-    def _tally(self, record: StepRecord) -> Tally:
-        tally = Tally() if self.state is None else self.state.tally
-        if record.source == "nnp":
-            share = self.settings.spot_checks or 0.0
-            return tally if tally.spot_share <= share else replace(tally, spot_share=share)
-        jump = np.nan_to_num((record.handoff_jump or 0.0) + (record.update_jump or 0.0))
-        tally = replace(tally, energy_jumps=tally.energy_jumps + float(jump))
-        if not self._is_spot or record.force_error is None:
-            return replace(tally, handoffs=tally.handoffs + 1)
-        check = (lot(fingerprint(self.atoms)), record.force_error)
-        return replace(tally, spot_checks=(*tally.spot_checks, check))
-
-    def _doubt(self, record: StepRecord) -> str | None:
-        if self.adaptive is not None or record.threshold is None:
+    def _alarm(self, record: StepRecord) -> str | None:
+        if self.loop is not None or record.threshold is None:
             return None
         results = self.calculator.results
-        if not np.isfinite(results["force_error_bound"]).all():
+        if not self.calculator.is_calibrated:
             return "the model is not calibrated, so no threshold can vouch for it"
         if record.max_epistemic <= record.threshold:
             return None
@@ -206,28 +203,20 @@ class Loop:
 
     def _save(self, status: Status, reason: str) -> Summary:
         self.logs.sync()
-        step, tally = 0, Tally()
         if self.state is not None:
             self.folder.write_checkpoint(self.state)
-            step, tally = self.state.step, self.state.tally
         self.saved = time.monotonic()
-        seconds: dict[str, Any] = {
-            "total": self.saved - self.started,
-            "reference": 0,
-            "training": 0,
-        }
-        seconds |= self.adaptive.seconds if self.adaptive else {}
-        tolerance = self.settings.tolerance or self.audit.tolerance
-        summary = Summary(
-            status,
-            reason,
-            steps=step,
-            handoffs=tally.handoffs,
-            spot_checks=len(tally.spot_checks),
-            reference_calls=self._reference_calls,
-            energy_jumps=tally.energy_jumps,
-            seconds={k: round(v + self.earlier_seconds.get(k, 0), 3) for k, v in seconds.items()},
-            verdict=verdict_of(step, tally, self.audit, tolerance) if tolerance else None,
+        seconds = {"total": self.saved - self.started, "reference": 0.0, "training": 0.0}
+        if isinstance(self.calculator, HandOffCalculator):
+            seconds |= self.calculator.seconds
+        seconds = {k: round(v + self.earlier_seconds.get(k, 0), 3) for k, v in seconds.items()}
+        summary = summarise(
+            {"status": status, "reason": reason, "seconds": seconds},
+            {"tolerance": self.settings.tolerance, "reference": self.settings.reference},
+            self.tally,
+            self.audit,
+            self._calls,
+            self.withdrawn if self.loop is None else self.loop.ledger.withdrawn,
         )
-        self.folder.write_summary(summary)
+        self.folder.write_summary(asdict(summary))
         return summary

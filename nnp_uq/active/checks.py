@@ -1,0 +1,49 @@
+"""Which accepted steps are checked. Each has a chance that is fixed before its label is seen."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import lru_cache
+
+from nnp_uq.errors import InputError
+
+USUAL_CHECKS = 20  # of a run
+_LEAST_PERIOD = 10  # A short run is not worth more than a tenth of its steps.
+# A run of unknown length starts with this period, and gets four checks each time that it doubles.
+_FIRST_PERIOD, _PER_DOUBLING = 32, 4
+
+
+def lot(digest: str) -> float:
+    """A uniform number from the end of a hash: what is repeated draws the same."""
+    return int(digest[-13:], 16) / 16**13
+
+
+@dataclass(frozen=True)
+class CheckPlan:
+    """Each step by itself with the chance `share`, or else one from each stretch of the run."""
+
+    share: float | None = None
+    steps: int | None = None  # the run's length, if it is known
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 <= (self.share or 0) <= 1:
+            raise InputError(f"spot_checks is a share of the steps, from 0 to 1, not {self.share}")
+
+    def chance(self, step: int) -> float:
+        return 1 / self._period(step) if self.share is None else self.share
+
+    def draws(self, step: int, own_lot: float) -> bool:
+        if self.share is not None:
+            return own_lot < self.share
+        stretch, place = divmod(step, period := self._period(step))
+        return place == _drawn_place(self.seed, period, stretch)
+
+    def _period(self, step: int) -> int:
+        if self.steps is not None:
+            return max(self.steps // USUAL_CHECKS, _LEAST_PERIOD)
+        return max(2 ** step.bit_length() // (2 * _PER_DOUBLING), _FIRST_PERIOD)
+
+
+@lru_cache(8)
+def _drawn_place(seed: int, period: int, stretch: int) -> int:
+    return int(period * lot(hashlib.sha256(f"{seed} {period} {stretch}".encode()).hexdigest()))

@@ -1,0 +1,96 @@
+"""A store with what it holds in memory, quick enough to ask at every step."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ase import Atoms
+
+from nnp_uq.data.compositions import check_one_state, formula_of
+from nnp_uq.data.level import Level
+from nnp_uq.data.records import Label, Standing
+from nnp_uq.data.rows import Entry
+from nnp_uq.data.state import State
+from nnp_uq.data.store import LabelStore
+from nnp_uq.errors import InputError
+
+_DURATIONS_KEPT = 10
+
+
+def calls_by_purpose(entries: Iterable[Entry]) -> Counter[str]:
+    return Counter("suspect" if each.standing == "suspect" else each.purpose for each in entries)
+
+
+class Ledger:
+    """`notice` is given each row once, whoever wrote it."""
+
+    def __init__(self, path: Path, notice: Callable[[Entry], None]) -> None:
+        self.path, self._notice = path, notice
+        self.rows = 0
+        self.geometries: set[str] = set()
+        self.durations: deque[float] = deque(maxlen=_DURATIONS_KEPT)
+        self.calls: Counter[str] = Counter()
+        self.states: dict[str, State] = {}  # by formula
+        self.withdrawn: set[int] = set()  # rows
+        self._store: LabelStore | None = None
+        self._stamp: object = None
+
+    @property
+    def store(self) -> LabelStore:
+        if self._store is None:
+            self._store = LabelStore(self.path)
+        return self._store
+
+    @property
+    def exists(self) -> bool:
+        return self._store is not None or self.path.exists()
+
+    def create(self, level: Level) -> None:
+        self._store = LabelStore.create(self.path, level)
+
+    def read(self, surely: bool = True) -> None:
+        """Take in the new rows. Unless `surely`, only if the file's time or size has changed."""
+        status = self.path.stat()
+        if (stamp := (status.st_mtime_ns, status.st_size)) == self._stamp and not surely:
+            return
+        self._stamp, new = stamp, self.store.entries(self.rows)
+        self._count(new)
+        for entry in new:
+            self.rows = entry.row
+            self.geometries.add(entry.geometry)
+            if entry.seconds is not None:
+                self.durations.append(entry.seconds)
+            self._notice(entry)
+
+    def find(self, atoms: Atoms, geometry: str) -> Label | None:
+        return self.store.find(atoms) if geometry in self.geometries else None
+
+    def entry(self, row: int | None) -> Entry | None:
+        return None if row is None else self.store.entries(row - 1, 1)[0]
+
+    def add(self, label: Label) -> Label:
+        label = self.store.add(label)
+        self.read()
+        return label
+
+    def check_room_for(self, label: Label) -> None:
+        """Refuse to put a label back beside another state of it, or beside its twin."""
+        atoms = label.frame.atoms
+        check_one_state(self.states, formula_of(atoms.numbers), label.answer.state, str(self.path))
+        if (rival := self.store.find(atoms)) is not None and rival.row != label.row:
+            raise InputError(
+                f"row {rival.row} is in use for the geometry of row {label.row}: exclude it first"
+            )
+
+    def set_standing(self, row: int, standing: Standing, reason: str = "") -> None:
+        self.store.set_standing(row, standing, reason)
+        self.calls, self.states, self.withdrawn = Counter(), {}, set()
+        self._count([entry for entry in self.store.entries() if entry.row <= self.rows])
+
+    def _count(self, entries: list[Entry]) -> None:
+        self.calls += calls_by_purpose(entries)
+        for entry in entries:
+            if entry.standing != "good":
+                self.withdrawn.add(entry.row)
+            elif entry.purpose != "check":  # A test of the level is never learned.
+                self.states[entry.formula] = entry.state

@@ -1,0 +1,64 @@
+"""Deciding which steps go to the reference. It sees numbers alone, so a record can replay it."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from nnp_uq.active.checks import CheckPlan
+from nnp_uq.active.steering import Steering
+from nnp_uq.data.records import Miss, Purpose
+from nnp_uq.errors import InputError
+from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
+
+
+class Decision(NamedTuple):
+    purpose: Purpose | None  # why the step needs the reference, if it does
+    threshold: float
+    chance: float | None = None  # of a step that the model is trusted with: to be checked
+    wait: int | None = None  # of a hand-off: the steps accepted since the one before
+
+
+class Policy:
+    """Holds a fixed threshold or, for a tolerance, one that follows the model's misses."""
+
+    def __init__(self, threshold: float | None, tolerance: float | None, checks: CheckPlan) -> None:
+        if threshold is not None and tolerance is not None:
+            raise InputError("give a threshold or a tolerance, not both")
+        self.tolerance: float | None = None
+        self._fixed, self._steering, self._wait = 0.0, Steering(), 0
+        if threshold is None:
+            self.aim_at(DEFAULT_TOLERANCE if tolerance is None else tolerance)
+        else:
+            self.fix(threshold)
+        is_unchecked = threshold is not None and checks.share is None
+        self._checks = replace(checks, share=0.0) if is_unchecked else checks
+
+    def aim_at(self, tolerance: float) -> None:
+        if not 0 < tolerance < math.inf:
+            raise InputError(f"the tolerance must be above 0, in eV/Å, not {tolerance}")
+        self.tolerance = tolerance
+
+    def fix(self, threshold: float) -> None:
+        if math.isnan(threshold) or threshold < 0:
+            raise InputError(f"the threshold must be 0 or more, in eV/Å, not {threshold}")
+        self.tolerance, self._fixed = None, threshold
+
+    @property
+    def threshold(self) -> float:
+        return self._fixed if self.tolerance is None else self._steering.threshold(self.tolerance)
+
+    def decide(self, step: int, uncertainty: float, lot: float) -> Decision:
+        """`uncertainty` is NaN where the model cannot vouch for it. `lot` is uniform in [0, 1)."""
+        self._steering.start(uncertainty)
+        if not uncertainty <= (threshold := self.threshold):
+            return Decision("handoff", threshold, wait=self._wait)
+        self._wait += 1
+        purpose: Purpose | None = "spot" if self._checks.draws(step, lot) else None
+        return Decision(purpose, threshold, self._checks.chance(step))
+
+    def observe(self, purpose: Purpose, miss: Miss | None, wait: int | None) -> None:
+        """Take a label's score. An audit's is of an older model, and a rattled copy's far out."""
+        if purpose in ("handoff", "spot") and miss is not None:
+            self._steering.observe(miss.epistemic, miss.error, wait)
+        if purpose == "handoff":
+            self._wait = 0

@@ -1,0 +1,85 @@
+"""A learning loop as an ASE calculator."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+
+from nnp_uq.active.loop import Loop, Outcome
+from nnp_uq.active.subject import conditions_of
+from nnp_uq.backends.prediction import Prediction
+from nnp_uq.calculators.network import PROPERTIES, changes_between
+from nnp_uq.data.records import Purpose
+
+
+class HandOffCalculator(Calculator):
+    implemented_properties = PROPERTIES
+    is_calibrated = True  # The loop trusts no other model with a step.
+
+    def __init__(self, loop: Loop) -> None:
+        super().__init__()
+        self.loop = loop
+        self.step = 0  # the number under which the next geometry is decided, and labelled
+        self._conditions: object = None
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        assert self.loop.learner is not None
+        return {"reference": self.loop.seconds, "training": self.loop.learner.seconds}
+
+    def restore(self, atoms: Atoms, results: dict[str, Any]) -> None:
+        self.atoms, self.results = atoms.copy(), results
+        self._conditions = conditions_of(atoms, self.loop.caller.calculator)
+
+    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
+        changes = changes_between(self.atoms, atoms)
+        is_same = conditions_of(atoms, self.loop.caller.calculator) == self._conditions
+        return changes if is_same else [*changes, "info"]
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] = ("energy",),
+        system_changes: Sequence[str] = all_changes,
+    ) -> None:
+        atoms = self.atoms if atoms is None else atoms
+        assert atoms is not None
+        self.take_step(atoms, None)
+        if "stress" in properties and "stress" not in self.results:
+            raise PropertyNotImplementedError(
+                "stress needs a periodic cell, and a reference with it"
+            )
+
+    def take_step(self, atoms: Atoms, purpose: Purpose | None) -> None:
+        self.results = {}
+        self.restore(atoms, _results(self.loop.step(atoms, self.step, purpose)))
+
+
+def _results(outcome: Outcome) -> dict[str, Any]:
+    """At a step that the reference takes, the uncertainties remain those that led to it."""
+    decision, before, label, after = outcome
+    decided = {"threshold": decision.threshold, "chance": decision.chance}
+    if label is None:
+        assert before is not None
+        return {**before.results(), **decided, "source": "nnp"}
+    frame = label.frame
+    assert frame.energy is not None
+    results = (before or Prediction.of_ignorance(len(frame))).results()
+    results.pop("stress", None)
+    shares = np.nan_to_num(results["energies"])
+    return {
+        **results,
+        **copy.deepcopy(frame.results()),
+        **decided,
+        "energies": shares + (frame.energy - shares.sum()) / len(frame),
+        "source": "reference",
+        "purpose": "handoff" if label.query.purpose == "given" else label.query.purpose,
+        "label_row": label.row,
+        "force_error": label.miss.error if label.miss else math.nan,
+        "handoff_jump": frame.energy - before.energy if before else math.nan,
+        "update_jump": after.energy - frame.energy if after else math.nan,
+    }

@@ -1,0 +1,136 @@
+"""What is counted of a run's steps, and what that and its checks say of them."""
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nnp_uq.active.checks import lot
+from nnp_uq.data.records import Miss
+from nnp_uq.data.rows import Entry
+from nnp_uq.runs.steps import StepRecord
+from nnp_uq.uncertainty.accuracy import Accuracy, Population, Sample
+from nnp_uq.uncertainty.calibration import MEAN_LENGTH
+from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE, Verdict
+
+# Past this `epistemic`, the model expects to miss the usual tolerance.
+UNFAMILIAR = DEFAULT_TOLERANCE / MEAN_LENGTH
+
+
+@dataclass(frozen=True)
+class Check:
+    """A step that the model was trusted with, held against the reference."""
+
+    error: float  # the longest force error of a free atom
+    row: int = 0  # of its label
+    chance: float = 1.0  # with which it was drawn
+    lot: float = 0.0  # uniform up to that: it would have been drawn at any chance above this
+    sample: Sample | None = None  # Format 1 did not keep it.
+
+    @classmethod
+    def of(cls, miss: Miss | None, atoms: int, row: int) -> "Check":
+        assert miss and miss.force_rmse is not None and miss.energy_error is not None
+        errors = miss.error, miss.force_rmse, miss.energy_error / atoms
+        return cls(miss.error, row, sample=Sample(miss.epistemic, *errors))
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> "Check":
+        return cls(**{**values, "sample": values["sample"] and Sample(*values["sample"])})
+
+
+@dataclass(frozen=True)
+class Audit:
+    steps: int = -1  # the length of the run that the frames were drawn from
+    tolerance: float | None = None
+    checks: tuple[Check | None, ...] = ()  # None where the reference failed
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """Of the steps that the model took."""
+
+    unfamiliar_share: float
+    first_unfamiliar_step: int | None
+    worst_uncertainty: float  # eV/Å
+
+
+@dataclass
+class Tally:
+    last_step: int = -1
+    handoffs: int = 0
+    energy_jumps: float = 0.0
+    checks: list[Check] = field(default_factory=list)
+    least_chance: float = 1.0  # that any trusted step had of a check
+    sampled: Population = field(default_factory=Population)  # trusted steps that had a chance
+    unsampled: Population = field(default_factory=Population)
+    unfamiliar: int = 0
+    first_unfamiliar: int | None = None
+    worst_uncertainty: float = 0.0
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> "Tally":
+        parts = {name: Population.parse(values[name]) for name in ("sampled", "unsampled")}
+        return cls(**{**values, **parts, "checks": list(map(Check.parse, values["checks"]))})
+
+    def add(self, record: StepRecord, label: Entry | None, is_calibrated: bool = True) -> None:
+        """A step that is repeated after an interruption counts once."""
+        if record.step <= self.last_step:
+            return
+        self.last_step = record.step
+        if record.source == "reference":
+            jump = (record.handoff_jump or 0.0) + (record.update_jump or 0.0)
+            self.energy_jumps += 0.0 if math.isnan(jump) else jump
+            # A label that another step has made is no random check of this one.
+            if not (label and label.purpose == "spot" and label.step == record.step):
+                self.handoffs += 1
+                return
+            assert label.chance is not None
+            check = Check.of(label.miss, label.atoms, label.row)
+            own_lot = label.chance * lot(label.geometry[:-13])  # The end of the name drew it.
+            self.checks.append(replace(check, chance=label.chance, lot=own_lot))
+        chance = (label.chance if label else record.chance) or 0.0
+        self.least_chance = min(self.least_chance, chance)
+        (self.sampled if chance else self.unsampled).add(record.max_epistemic)
+        self.worst_uncertainty = max(self.worst_uncertainty, record.max_epistemic)
+        if record.max_epistemic > UNFAMILIAR or not is_calibrated:
+            self.unfamiliar += 1
+            if self.first_unfamiliar is None:
+                self.first_unfamiliar = record.step
+
+    @property
+    def trusted_steps(self) -> int:
+        return self.sampled.steps + self.unsampled.steps
+
+    def familiarity(self) -> Familiarity:
+        share = self.unfamiliar / max(self.trusted_steps, 1)
+        return Familiarity(share, self.first_unfamiliar, self.worst_uncertainty)
+
+    def verdict(
+        self, tolerance: float, audit: Audit, withdrawn: Container[int], is_complete: bool = True
+    ) -> Verdict:
+        """From those checks alone that every trusted step had the same chance to be among."""
+        spots = [check for check in self.checks if check.lot < self.least_chance]
+        errors = [
+            math.nan if check is None else check.error
+            for check in (*spots, *self._audited(audit))
+            if check is None or check.row not in withdrawn
+        ]
+        return Verdict.of(errors, tolerance, self.trusted_steps if is_complete else None)
+
+    def accuracy(
+        self, tolerance: float, audit: Audit, withdrawn: Container[int]
+    ) -> Accuracy | None:
+        """Of all trusted steps after an audit; before, of those that had a chance of a check."""
+
+        def usable(checks: Sequence[Check | None]) -> list[tuple[Sample, float]]:
+            own = [c for c in checks if c and c.sample and c.row not in withdrawn]
+            mean = sum(1 / check.chance for check in own) / max(len(own), 1)
+            return [(c.sample, 1 / c.chance / mean) for c in own if c.sample]
+
+        spots, audited = usable(self.checks), usable(self._audited(audit))
+        if audited and self.unsampled.steps:
+            return Accuracy.of(audited, self.sampled + self.unsampled, tolerance)
+        return Accuracy.of(spots + audited, self.sampled, tolerance) if spots or audited else None
+
+    def _audited(self, audit: Audit) -> Sequence[Check | None]:
+        return audit.checks if audit.steps == self.last_step else ()

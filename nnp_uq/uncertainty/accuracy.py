@@ -1,0 +1,175 @@
+"""From a few random checks to the accuracy of all the steps that they were drawn from.
+
+Twenty checks alone say little. But every step has an uncertainty, and errors grow with it: the
+checks only have to find how far the errors lie from that guide.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from nnp_uq.uncertainty.tolerance import CONFIDENCE
+
+Interval = tuple[float, float]
+
+_TAILS = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
+_BIN = 0.02  # in the logarithm of an uncertainty
+_TINY = 1e-12
+_DRAWS = 1000
+# Errors grow as this power of a step's largest uncertainty, give or take this much.
+_POWER, _POWER_SPREAD = 0.85, 0.2
+# What is known before any check counts as this many of them: the relative spread of a squared
+# force error and of a squared energy error about that guide, and the logarithm's of a worst error.
+_GUESS_WEIGHT = 5
+_FORCE_SPREAD, _ENERGY_SPREAD, _WORST_SPREAD = 0.7, 1.8, 0.4
+# With this many checks, they count as much as the guide's form does.
+_ENOUGH = 100
+
+
+class Sample(NamedTuple):
+    """One checked step: what the model expected of its free atoms, and how wrong it was."""
+
+    epistemic: float  # the largest
+    error: float  # the longest of a force
+    force_rmse: float  # of a component
+    energy_error: float  # per atom
+
+
+@dataclass
+class Population:
+    """The largest uncertainties of any number of steps, as a fine histogram."""
+
+    counts: dict[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Mapping[Any, int]]) -> "Population":
+        return cls({int(key): count for key, count in values["counts"].items()})
+
+    @property
+    def steps(self) -> int:
+        return sum(self.counts.values())
+
+    def add(self, epistemic: float) -> None:
+        key = round(math.log(max(epistemic, _TINY) if epistemic < 1 / _TINY else 1 / _TINY) / _BIN)
+        self.counts[key] = self.counts.get(key, 0) + 1
+
+    def __add__(self, other: "Population") -> "Population":
+        a, b = self.counts, other.counts
+        return Population({key: a.get(key, 0) + b.get(key, 0) for key in a | b})
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Of the free atoms in the steps that the model was trusted with. Intervals are of 95%."""
+
+    checks: int
+    steps: int
+    tolerance: float
+    force_rmse: float  # of a component, in eV/Å
+    force_rmse_interval: Interval
+    energy_rmse: float  # eV per atom
+    energy_rmse_interval: Interval
+    missed_share: float  # of the steps, in which a force is off by more than the tolerance
+    missed_share_interval: Interval
+
+    @classmethod
+    def of(
+        cls, checks: Sequence[tuple[Sample, float]], population: Population, tolerance: float
+    ) -> "Accuracy":
+        """Each check comes with a weight, in inverse proportion to its chance of being drawn."""
+        epistemic, errors, forces, energies = np.array([sample for sample, _ in checks]).T
+        weights = np.array([weight for _, weight in checks])
+        keys, counts = np.array(list(population.counts.items())).T
+        design = _Design(np.log(epistemic + _TINY), weights / weights.mean(), keys * _BIN, counts)
+        return cls(
+            len(checks),
+            population.steps,
+            tolerance,
+            *design.root_mean_square(forces, _FORCE_SPREAD),
+            *design.root_mean_square(energies, _ENERGY_SPREAD),
+            *design.share_over(errors, tolerance),
+        )
+
+    def __str__(self) -> str:
+        def figure(value: float, interval: Interval, scale: float, unit: str) -> str:
+            middle, low, high = (_rounded(scale * each) for each in (value, *interval))
+            return f"{middle}{unit} ({low} to {high})"
+
+        return (
+            f"Accuracy of the network's {self.steps:,} steps, from {self.checks:,} random checks, "
+            f"with {CONFIDENCE:.0%} intervals: force RMSE "
+            f"{figure(self.force_rmse, self.force_rmse_interval, 1000, ' meV/Å')}; energy RMSE "
+            f"{figure(self.energy_rmse, self.energy_rmse_interval, 1000, ' meV/atom')}; "
+            f"an estimated {figure(self.missed_share, self.missed_share_interval, 100, '%')} of "
+            f"them have a force that is off by more than {self.tolerance:g} eV/Å."
+        )
+
+
+def _rounded(value: float) -> str:
+    return np.format_float_positional(round(value, 4), 2, fractional=False, trim="-")
+
+
+class _Design(NamedTuple):
+    """Uncertainties are logarithms."""
+
+    checked: np.ndarray
+    weights: np.ndarray
+    bins: np.ndarray
+    counts: np.ndarray
+
+    @property
+    def size(self) -> float:
+        """The number of checks of equal weight that these are worth."""
+        return float(self.weights.sum() ** 2 / (self.weights @ self.weights))
+
+    @property
+    def unchecked(self) -> int:
+        return max(int(self.counts.sum()) - len(self.checked), 0)
+
+    def root_mean_square(self, errors: np.ndarray, usual_spread: float) -> tuple[float, Interval]:
+        """The guide's mean over all steps, times the checks' ratio to it."""
+        guide, everywhere = (np.exp(2 * _POWER * each) for each in (self.checked, self.bins))
+        ratios, size = (errors**2 + _TINY**2) / guide, self.size
+        # Ratios that count alike vary least. Weighted by the guide, they need no trust in it.
+        weights = self.weights * guide ** (size / (size + _ENOUGH))
+        weights = weights / weights.sum()
+        ratio = weights @ ratios
+        freedom = size - 1 + _GUESS_WEIGHT
+        seen = np.square(weights * (ratios / ratio - 1)).sum() * size
+        variance = (seen * size + _GUESS_WEIGHT * usual_spread**2) / freedom / size
+        variance *= self.unchecked / self.counts.sum()
+        value = math.sqrt(ratio * np.average(everywhere, weights=self.counts))
+        low, high = value * np.exp(stdtrit(freedom, _TAILS) * math.sqrt(variance) / 2)
+        return value, (float(low), float(high))
+
+    def share_over(self, errors: np.ndarray, limit: float) -> tuple[float, Interval]:
+        """Few checks meet a miss. Their errors, as log-normal about the guide, foretell the tail;
+        the misses among them take over as they grow in number."""
+        random, size, weights = np.random.default_rng(0), self.size, self.weights
+        logarithms = np.log(errors + _TINY)
+        centre, level = (np.average(each, weights=weights) for each in (self.checked, logarithms))
+        x, y = self.checked - centre, logarithms - level
+        stiffness = (_WORST_SPREAD / _POWER_SPREAD) ** 2
+        precision = weights @ x**2 + stiffness
+        power = (weights @ (x * y) + stiffness * _POWER) / precision
+        squares = weights @ (y - power * x) ** 2 * size / len(x) + _GUESS_WEIGHT * _WORST_SPREAD**2
+        spreads = np.sqrt(squares / random.chisquare(size - 1 + _GUESS_WEIGHT, (_DRAWS, 1)))
+        levels = random.normal(level, spreads / math.sqrt(size))
+        powers = random.normal(power, spreads / math.sqrt(precision))
+        chances = ndtr((levels + powers * (self.bins - centre) - math.log(limit)) / spreads)
+        foretold = np.average(chances, 1, self.counts)
+
+        seen = size * np.average(errors > limit, weights=weights)
+        misses, hits = _ENOUGH * foretold + seen, _ENOUGH * (1 - foretold) + size - seen
+        shares = random.beta(misses + _TINY, hits + _TINY)
+        known, total = int((errors > limit).sum()), max(self.counts.sum(), len(errors))
+        ends = np.quantile(
+            known + random.binomial(self.unchecked, shares), _TAILS, method="nearest"
+        )
+        value = known + self.unchecked * np.median(misses) / (_ENOUGH + size)
+        low, high = min(ends[0], value), max(ends[1], value)
+        return float(value / total), (float(low / total), float(high / total))
