@@ -11,6 +11,7 @@ from ase.stress import full_3x3_to_voigt_6_stress
 
 from nnp_uq import allocation
 from nnp_uq.data.level import Level
+from nnp_uq.reference.dft.functionals import check_functional
 from nnp_uq.reference.dft.scf import Solver
 from nnp_uq.reference.dft.settings import NUMERICAL, PySCFSettings
 from nnp_uq.reference.dft.systems import build_system, electronic_state, pseudopotentials
@@ -34,7 +35,10 @@ class PySCFCalculator(Calculator):
     `spin` is N↑ − N↓. Left out, `charge` and `spin` come from `atoms.info`, or are 0.
     """
 
-    implemented_properties: ClassVar[list[str]] = ["energy", "free_energy", "forces", "stress"]  # type: ignore[misc]
+    implemented_properties: ClassVar[list[str]] = [  # type: ignore[misc]
+        *("energy", "free_energy", "forces"),
+        *("stress", "dipole", "charges"),
+    ]
 
     def __init__(self, xc: str = "pbe", basis: str | dict[str, str] = "def2-svp", **more: Any):
         self.settings = PySCFSettings()
@@ -47,18 +51,16 @@ class PySCFCalculator(Calculator):
     def set(self, **changes: Any) -> dict[str, Any]:
         if changes:
             settings = PySCFSettings.parse({**self.settings.model_dump(), **changes})
-            settings.check_functional()
+            check_functional(settings.xc, settings.dispersion, settings.basis)
             self.settings, self._previous, self._widest_gaps = settings, None, {}
             self.parameters.update(settings.model_dump())
             self.reset()
         return changes
 
     def level(self, atoms: Atoms) -> Level:
-        """What decides whether two labels may be mixed. It also checks the structure."""
-        settings = self.settings
-        build_system(settings, atoms)
-        record = settings.model_dump(mode="json", exclude=NUMERICAL, exclude_none=True)
-        record["charge"], record["spin"] = self._state(atoms)
+        """What decides whether two labels may be mixed."""
+        settings, others = self.settings, NUMERICAL | {"charge", "spin"}
+        record = settings.model_dump(mode="json", exclude=others, exclude_none=True)
         if not settings.broken_symmetry:
             del record["broken_symmetry"]
         if atoms.pbc.any():
@@ -86,19 +88,19 @@ class PySCFCalculator(Calculator):
         atoms, self.results = self.atoms, {}
         if "stress" in properties and not atoms.pbc.any():
             raise PropertyNotImplementedError("stress needs a periodic cell")
+        if {"dipole", "charges"} & set(properties) and atoms.pbc.any():
+            raise PropertyNotImplementedError("a dipole and charges are for molecules")
         solver = Solver(self.settings, build_system(self.settings, atoms), self._state(atoms)[1])
         guess, self._previous = self._guess(atoms), None
         with lib.with_omp_threads(allocation.cores()):
             method = solver.solve(guess)
-            results = _derivatives(method, solver.is_periodic) | solver.diagnostics(method)
+            results: dict[str, Any] = solver.energies(method) | solver.diagnostics(method)
+            results |= _derivatives(method, solver.is_periodic)
+        if not solver.is_periodic:
+            results["dipole"] = method.dip_moment(unit="AU", verbose=0) * units.Bohr
+            results["charges"] = method.mulliken_pop(verbose=0)[1]
         self._previous = atoms.copy(), self._state(atoms), method.make_rdm1()
-        # With smearing, the forces belong to the free energy; the energy is extrapolated to none.
-        free = method.e_free if self.settings.smearing else method.e_tot
-        self.results = results | {
-            "energy": float(free + method.e_tot) / 2 * units.Hartree,
-            "free_energy": float(free) * units.Hartree,
-            "scf_cycles": method.cycles,
-        }
+        self.results = results | {"scf_cycles": method.cycles}
         self._advise(atoms, solver)
 
     def _state(self, atoms: Atoms) -> tuple[int, int]:
@@ -112,7 +114,8 @@ class PySCFCalculator(Calculator):
         if state != self._state(atoms) or not is_alike:
             return None
         moves = np.vstack([atoms.positions - earlier.positions, atoms.cell.array - earlier.cell])
-        return density if np.linalg.norm(moves, axis=1).max() < _REUSE_DISTANCE else None
+        # One who asks again about the same geometry doubts the last solution.
+        return density if 0 < np.linalg.norm(moves, axis=1).max() < _REUSE_DISTANCE else None
 
     def _advise(self, atoms: Atoms, solver: Solver) -> None:
         gap, is_sharp = self.results["gap"], solver.is_restricted and not self.settings.smearing
@@ -138,8 +141,10 @@ class PySCFCalculator(Calculator):
 
 
 def _derivatives(method: Any, is_periodic: bool) -> dict[str, Any]:
+    from pyscf.dft.libxc import xc_type
+
     gradients = method.nuc_grad_method()
-    if not is_periodic:
+    if not is_periodic and xc_type(method.xc) != "HF":  # Hartree-Fock has no grid.
         gradients.grid_response = True  # The grid moves with the atoms, and the energy with it.
     results = {"forces": -gradients.kernel() * units.Hartree / units.Bohr}
     if is_periodic:

@@ -2,11 +2,14 @@
 
 import logging
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from ase import units
+from scipy.optimize import brentq
+from scipy.special import expit
 
 from nnp_uq.errors import ReferenceFailed
 from nnp_uq.reference.dft.settings import PySCFSettings
@@ -16,6 +19,7 @@ log = logging.getLogger(__name__)
 _LEVEL_SHIFT = 0.3  # Ha
 _POLARISED = 1e-3  # ⟨S²⟩
 _SAME_ENERGY = 1e-7  # Ha
+_SAME_COUNT = 1e-3  # electrons
 _STABILITY_ROUNDS = 4
 
 
@@ -28,17 +32,34 @@ class Solver:
     def solve(self, guess: np.ndarray | None) -> Any:
         """A converged calculation, or `ReferenceFailed`."""
         method = self._converged(guess)
-        return self._lowest(method) if self.settings.broken_symmetry else method
+        method = self._lowest(method) if self.settings.broken_symmetry else method
+        electrons = np.sum(method.mo_occ) / math.prod(self.settings.kpts or ())
+        if abs(electrons - self.system.nelectron) > _SAME_COUNT:
+            raise ReferenceFailed(
+                f"the SCF ended with {electrons:.4f} electrons, not {self.system.nelectron}"
+            )
+        return method
+
+    def energies(self, method: Any) -> dict[str, float]:
+        """With smearing, the forces belong to the free energy; `energy` is extrapolated to none."""
+        total = free = method.e_tot
+        if self.settings.smearing:
+            # PySCF's smeared energies lack the corrections that its gradients have.
+            corrections = {"dispersion": method.get_dispersion, "gcp": method.get_gcp}
+            missing = sum(get() for k, get in corrections.items() if k not in method.scf_summary)
+            total, free = total + missing, method.e_free + missing
+        found = {"energy": (free + total) / 2, "free_energy": free}
+        return {name: float(value) * units.Hartree for name, value in found.items()}
 
     def diagnostics(self, method: Any) -> dict[str, float]:
         """⟨S²⟩ of a molecule, and the gap in eV above the levels that the electrons would fill."""
         bands = math.prod(self.settings.kpts or ())
         channels = 1 if self.is_restricted else 2
         levels = np.sort(np.reshape(method.mo_energy, (channels, -1)))
-        filled = [(self.system.nelectron + s) * bands // 2 for s in (self.spin, -self.spin)]
+        filled = [(self.system.nelectron + s) * bands / 2 for s in (self.spin, -self.spin)]
         pairs = list(zip(levels, filled, strict=False))
-        highest = max((own[count - 1] for own, count in pairs if count), default=-math.inf)
-        lowest = min((own[count] for own, count in pairs if count < len(own)), default=math.inf)
+        highest = max((own[math.ceil(n) - 1] for own, n in pairs if n), default=-math.inf)
+        lowest = min((own[int(n)] for own, n in pairs if n < len(own)), default=math.inf)
         found = {"gap": float(lowest - highest) * units.Hartree}
         if self.is_restricted:
             found["s_squared"] = 0.0
@@ -52,6 +73,9 @@ class Solver:
         if settings.smearing:
             width = settings.smearing / units.Hartree
             method = method.smearing(width, "fermi", fix_spin=not self.is_restricted)
+            electrons = self.system.nelectron * math.prod(settings.kpts or ())
+            if self.is_restricted and electrons % 2:
+                _hold_electrons(method, electrons)
         return method.set(conv_tol=settings.conv_tol, max_cycle=settings.max_cycle, chkfile=None)
 
     def _molecular(self) -> Any:
@@ -59,10 +83,19 @@ class Solver:
 
         method = (dft.RKS if self.is_restricted else dft.UKS)(self.system, xc=self.settings.xc)
         if self.settings.density_fit:
-            method = method.density_fit(auxbasis=self.settings.auxbasis)
+            method = method.density_fit(auxbasis=self.settings.auxbasis or self._auxbasis())
         method.disp = self.settings.dispersion
         method.grids.level = self.settings.grid_level
         return method
+
+    def _auxbasis(self) -> dict[str, Any] | None:
+        """PySCF's choice for this basis, with generated functions for any element that it lacks."""
+        from pyscf.df.addons import make_auxbasis, predefined_auxbasis
+
+        if predefined_auxbasis(self.system, self.system.basis, self.settings.xc) is None:
+            return None
+        with warnings.catch_warnings(action="ignore"):  # PySCF suggests a download.
+            return dict(make_auxbasis(self.system, xc=self.settings.xc))
 
     def _periodic(self) -> Any:
         from pyscf.pbc import dft
@@ -129,6 +162,27 @@ class Solver:
     def _lower(self, method: Any, orbitals: Any) -> Any:
         other = self._converged(method.make_rdm1(orbitals, method.mo_occ))
         return other if other.e_tot < method.e_tot - _SAME_ENERGY else method
+
+
+def _hold_electrons(method: Any, electrons: int) -> None:
+    """PySCF rounds an odd number of electrons up to whole pairs, unless given the Fermi level."""
+    occupy, width = method.get_occ, method.sigma
+
+    def get_occ(energies: Any = None, orbitals: Any = None) -> Any:
+        levels = np.sort(np.hstack(method.mo_energy if energies is None else energies))
+        half_filled = levels[electrons // 2]
+        reach = width * math.log(
+            4 * len(levels)
+        )  # Beyond it, all tails hold under half an electron.
+        method.mu0 = brentq(
+            lambda fermi: 2 * expit((fermi - levels) / width).sum() - electrons,
+            half_filled - reach,
+            half_filled + reach,
+            xtol=1e-14,
+        )
+        return occupy(energies, orbitals)
+
+    method.get_occ = get_occ
 
 
 def _frontier_mixed(method: Any) -> np.ndarray:

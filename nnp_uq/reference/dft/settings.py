@@ -2,9 +2,9 @@
 
 from typing import Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from nnp_uq.errors import InputError
+from nnp_uq.reference.dft.functionals import whole_name
 from nnp_uq.settings import Settings
 
 # They decide how closely a level of theory is solved, not which one it is.
@@ -30,24 +30,18 @@ class PySCFSettings(Settings):
     conv_tol: float = Field(1e-9, gt=0)
     max_cycle: int = Field(100, ge=1)
 
+    @field_validator("xc")
+    @classmethod
+    def _whole_method(cls, xc: str) -> str:
+        return whole_name(xc)
+
+    @field_validator("dispersion")
+    @classmethod
+    def _in_lower_case(cls, name: str | None) -> str | None:
+        return name.lower() if name else None
+
     @model_validator(mode="after")
     def _one_way_to_break_bonds(self) -> Self:
         if self.broken_symmetry and self.smearing:
             raise ValueError("choose broken_symmetry or smearing, not both")
         return self
-
-    def check_functional(self) -> None:
-        from pyscf import dft
-        from pyscf.scf import dispersion
-
-        try:
-            name, _, implied = dispersion.parse_dft(self.xc)
-            dft.libxc.parse_xc(name)
-        except (KeyError, ValueError, NotImplementedError):
-            raise InputError(f"PySCF knows no functional {self.xc!r}") from None
-        if not name.strip(" ,"):
-            raise InputError("the functional is missing")
-        correction = self.dispersion or implied
-        if correction and correction.lower().partition(":")[0] not in dispersion.DISP_VERSIONS:
-            choices = ", ".join(dispersion.DISP_VERSIONS)
-            raise InputError(f"unknown dispersion {correction!r}: choose from {choices}")

@@ -12,6 +12,7 @@ from nnp_uq import allocation
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.state import State, declared_state
 from nnp_uq.errors import InputError
+from nnp_uq.reference.dft.cores import check_cores, core_potentials
 from nnp_uq.reference.dft.settings import PERIODIC, PySCFSettings
 
 # Complex numbers on the grid: each orbital with its gradient, and each atom's potential with its.
@@ -43,8 +44,9 @@ def _molecule(settings: PySCFSettings, atoms: Atoms) -> Any:
 
     if given := sorted(name for name in PERIODIC if getattr(settings, name) is not None):
         raise InputError(f"{given[0]} is for periodic cells, and this structure is a molecule")
-    ecp = _core_potentials(settings, atoms.get_chemical_symbols())
+    ecp = core_potentials(settings, atoms.get_chemical_symbols())
     molecule = _with_basis(gto.M, settings, atoms, ecp=ecp)
+    check_cores(settings, molecule)
     charge, spin = electronic_state(settings, atoms)
     _check_electrons(atoms, molecule.nelectron - charge, charge, spin)
     return molecule.set(charge=charge, spin=spin).build()
@@ -141,22 +143,3 @@ def _check_not_implied(settings: PySCFSettings, atoms: Atoms) -> None:
             raise InputError(
                 f"the atoms' initial values suggest a {name} of {round(total)}: give the {name}"
             )
-
-
-def _core_potentials(settings: PySCFSettings, symbols: list[str]) -> str | dict[str, str]:
-    """PySCF leaves out the core potentials that a basis was made for, unless asked."""
-    from pyscf import gto
-
-    if settings.ecp != "auto":
-        return settings.ecp or {}
-    basis, found = settings.basis, {}
-    for symbol in set(symbols):
-        name = basis if isinstance(basis, str) else basis.get(symbol, basis.get("default", ""))
-        if "gth" in name.lower():
-            raise InputError(f"{name} is a basis for periodic cells, and this is a molecule")
-        try:
-            if gto.basis.load_ecp(name, symbol):
-                found[symbol] = name
-        except (RuntimeError, OSError, TypeError):  # The basis comes with none.
-            continue
-    return found
