@@ -51,7 +51,7 @@ def test_failed_hung_and_crashed_labels_are_skipped(tmp_path, monkeypatch):
     assert "died" in result.failed[3]
     calls = witness.events("began")
     assert {call["threads"] for call in calls} == {"2"}
-    assert len({call["folder"] for call in calls}) == len({call["pid"] for call in calls}) > 1
+    assert len({call["folder"] for call in calls}) == len(calls)
     assert all(is_gone(call["pid"]) for call in calls)
 
 
@@ -144,12 +144,7 @@ def test_local_workers_die_with_their_driver(tmp_path):
     wait_until(lambda: is_gone(family[1].pid), seconds=20)
 
 
-def test_batch_jobs_are_submitted_and_cancelled(tmp_path, monkeypatch):
-    """Stand-ins run the job's own script here."""
-    scripts = {
-        "sbatch": 'cp "$1" job.sh; setsid bash job.sh >job.log 2>&1 & echo $! | tee job.id',
-        "scancel": 'kill -9 -- "-$1"',
-    }
+def stand_in_cluster(tmp_path, monkeypatch, **scripts):
     for name, script in scripts.items():
         (tmp_path / name).write_text(f"#!/bin/bash\n{script}\n")
         (tmp_path / name).chmod(stat.S_IRWXU)
@@ -158,7 +153,30 @@ def test_batch_jobs_are_submitted_and_cancelled(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     options = {"scheduler_options": {"host": "127.0.0.1"}, "worker_extra_args": local}
-    cluster = {"queue_system": "slurm", "jobs": 1, "cores": 3, "memory": "4GB", "options": options}
+    return {"queue_system": "slurm", "jobs": 1, "cores": 3, "memory": "4GB", "options": options}
+
+
+def test_a_job_that_is_rejected_ends_the_command(tmp_path, monkeypatch):
+    sbatch = "echo x >>tries; echo 'sbatch: error: Invalid account' >&2; exit 1"
+    cluster = stand_in_cluster(tmp_path, monkeypatch, sbatch=sbatch) | {"jobs": 2, "tasks": 3}
+    with pytest.raises(InputError, match="rejected 2 of 2 jobs: sbatch: error: Invalid account"):
+        nnp_uq.label(write_pool(tmp_path, 1), "l.db", "emt", cluster=cluster)
+    assert (tmp_path / "tries").read_text().count("x") == 2
+
+
+def test_jobs_that_end_with_work_left_end_the_command(tmp_path, monkeypatch):
+    squeue = "if [ -e asked ]; then touch asked-again; else touch asked; echo 7; fi"
+    cluster = stand_in_cluster(tmp_path, monkeypatch, sbatch="echo 7", scancel="", squeue=squeue)
+    monkeypatch.setattr("nnp_uq.executors.cluster._POLL_SECONDS", 0.1)
+    with pytest.raises(OSError, match="all batch jobs have ended"):
+        nnp_uq.label(write_pool(tmp_path, 1), "l.db", "emt", cluster=cluster)
+    assert (tmp_path / "asked-again").exists()
+
+
+def test_batch_jobs_are_submitted_and_cancelled(tmp_path, monkeypatch):
+    """Stand-ins run the job's own script here."""
+    sbatch = 'cp "$1" job.sh; setsid bash job.sh >job.log 2>&1 & echo $! | tee job.id'
+    cluster = stand_in_cluster(tmp_path, monkeypatch, sbatch=sbatch, scancel='kill -9 -- "-$1"')
     witness = Witness(tmp_path)
     result = nnp_uq.label(write_pool(tmp_path, 2), "l.db", witness.reference, cluster=cluster)
     assert result.computed == 2 and {e["threads"] for e in witness.events("ended")} == {"3"}

@@ -38,11 +38,14 @@ class Child:
         self._connection, theirs = Pipe()
         search_path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
         variables = {f"{name}_NUM_THREADS": str(share.threads) for name in _THREAD_VARIABLES}
-        variables |= {SHARERS: str(share.sharers), "PYTHONPATH": os.pathsep.join(search_path)}
+        variables |= {SHARERS: str(share.sharers)}
+        # Not by PYTHONPATH, which would reach a reference that has a Python of its own.
+        start = f"import sys; sys.path[:0] = sys.argv[1:]; import {__name__} as c; "
+        start += f"c.serve({theirs.fileno()})"
         # Not multiprocessing's: that would run a user's script again, and Dask's workers forbid it.
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__} as c; c.serve({theirs.fileno()})"],
+                [sys.executable, "-P", "-c", start, *search_path],
                 env=os.environ | variables,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,

@@ -1,19 +1,20 @@
 """Running tasks through a Dask scheduler: a user's, or one with batch jobs for its workers."""
 
 import logging
-import shutil
-from contextlib import ExitStack
+import queue
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from nnp_uq import allocation
 from nnp_uq.errors import InputError
 from nnp_uq.executors.child import Failure, Share
 from nnp_uq.executors.executor import Concurrent, Task, run_in_child
-from nnp_uq.executors.settings import Cluster, ExecutorSettings
+from nnp_uq.executors.jobs import Jobs
+from nnp_uq.executors.settings import ExecutorSettings
 
 log = logging.getLogger(__name__)
 
-_CONNECT_SECONDS = 15
+_CONNECT_SECONDS = _POLL_SECONDS = 15
 # Tasks beyond the workers' threads, for workers that are yet to join.
 _SPARE_TASKS = 64
 
@@ -29,11 +30,14 @@ class Dask(Concurrent):
             ) from None
         self._threads, cluster = settings.threads, settings.cluster
         self._sharers = cluster and cluster.tasks
+        self._jobs: Jobs | None = None
         with ExitStack() as stack:
             place = settings.scheduler
             if cluster is not None:
                 self._threads = self._threads or max(cluster.cores // cluster.tasks, 1)
-                place = stack.enter_context(_start_jobs(dask_jobqueue, cluster))
+                self._jobs = Jobs(dask_jobqueue, cluster)
+                place = stack.enter_context(self._jobs.cluster)
+                self._jobs.submit()
             try:
                 client = distributed.Client(place, timeout=_CONNECT_SECONDS, set_as_default=False)
             except (OSError, ValueError) as error:
@@ -55,6 +59,16 @@ class Dask(Concurrent):
             client.publish_dataset(future, name=task.key, override=True)
         return future
 
+    def _next(self, done: queue.SimpleQueue[Any]) -> Any:
+        while True:
+            with suppress(queue.Empty):
+                return done.get(timeout=_POLL_SECONDS)
+            if self._jobs is not None and not self._client.nthreads() and self._jobs.have_ended():
+                raise OSError(
+                    "all batch jobs have ended, and work is left: see their logs, and repeat "
+                    "the command to resume"
+                )
+
     def _explain(self, error: Exception) -> Failure:
         if self._client.status != "running":
             raise OSError("the Dask scheduler is gone: repeat the command to resume") from None
@@ -74,27 +88,3 @@ def _run(function: bytes, seconds: float | None, threads: int | None, sharers: i
 
     threads = threads or allocation.chosen_threads() or 1
     return run_in_child(function, seconds, Share(threads, sharers or get_worker().state.nthreads))
-
-
-def _start_jobs(jobqueue: Any, cluster: Cluster) -> Any:
-    options = cluster.options
-    # Anyone who can reach a scheduler can run code on it, so it gets keys of its own.
-    defaults = {"security": True, "shared_temp_directory": "."}
-    ours = {
-        "cores": cluster.cores,
-        "memory": cluster.memory,
-        "processes": cluster.tasks,
-        "worker_extra_args": [*options.get("worker_extra_args", ()), "--nthreads", "1"],
-        "scheduler_options": {
-            "dashboard": False,
-            "dashboard_address": "127.0.0.1:0",
-            **options.get("scheduler_options", {}),
-        },
-    }
-    kind = jobqueue.SLURMCluster if cluster.queue_system == "slurm" else jobqueue.PBSCluster
-    if not shutil.which(command := kind.job_cls.submit_command):
-        raise InputError(f"there is no {command} here to start {cluster.queue_system} jobs with")
-    try:
-        return kind(n_workers=cluster.jobs * cluster.tasks, **defaults | options | ours)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"the cluster could not be started: {error}") from None

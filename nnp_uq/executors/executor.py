@@ -63,7 +63,7 @@ class Concurrent(Executor):
                 future.add_done_callback(done.put)
             if not running:
                 return
-            future = done.get()
+            future = self._next(done)
             index, task = running.pop(future)
             try:
                 result = future.result()
@@ -78,6 +78,9 @@ class Concurrent(Executor):
     def _submit(self, task: Task, count: int) -> Any:
         raise NotImplementedError
 
+    def _next(self, done: queue.SimpleQueue[Any]) -> Any:
+        return done.get()
+
     def _explain(self, error: Exception) -> Failure:
         return Failure(repr(error))
 
@@ -88,9 +91,9 @@ class Concurrent(Executor):
 class Processes(Concurrent):
     """They talk through pipes, so nothing listens on a network."""
 
-    def __init__(self, workers: int | None, threads: int | None) -> None:
+    def __init__(self, workers: int | None, threads: int | None, ranks: int = 1) -> None:
         self._cores, self._threads = allocation.usable_cores(), threads
-        self._workers = workers or max(self._cores // (threads or 1), 1)
+        self._workers = workers or max(self._cores // max(threads or 1, ranks), 1)
         self._pool: ThreadPoolExecutor | None = None
         self._share: Share | None = None
         self._children: list[Child] = []
