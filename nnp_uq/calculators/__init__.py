@@ -10,13 +10,17 @@ if TYPE_CHECKING:
     from nnp_uq.calculators.adaptive import AdaptiveCalculator
     from nnp_uq.calculators.network import NNPCalculator
     from nnp_uq.reference.dft.calculator import PySCFCalculator
+    from nnp_uq.reference.gpaw.calculator import GPAWCalculator
+    from nnp_uq.reference.levels import name_level
 
-__all__ = ["AdaptiveCalculator", "NNPCalculator", "PySCFCalculator"]
+__all__ = ["AdaptiveCalculator", "GPAWCalculator", "NNPCalculator", "PySCFCalculator", "name_level"]
 
 _HOMES = {
     "AdaptiveCalculator": "calculators.adaptive",
     "NNPCalculator": "calculators.network",
     "PySCFCalculator": "reference.dft.calculator",
+    "GPAWCalculator": "reference.gpaw.calculator",
+    "name_level": "reference.levels",
 }
 
 

@@ -1,90 +1,102 @@
 """Asking a reference calculator about a structure."""
 
-import os
-import platform
 import time
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.calculators.calculator import BaseCalculator
+from ase.calculators.calculator import BaseCalculator, compare_atoms
 
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Answer
 from nnp_uq.data.state import State
 from nnp_uq.errors import NNPError, ReferenceFailed
-from nnp_uq.reference.levels import state_of
+from nnp_uq.reference.launching import clean_directory, shared_threads
+from nnp_uq.reference.levels import checked_state
 from nnp_uq.reference.naming import Reference
+from nnp_uq.reference.programs.assembly import Assembly
 
-_CAREFUL_XTB = {"mixer_damping": 0.1, "max_iterations": 2000}
+# In Å: a program may report the geometry back with fewer digits.
+_SAME_PLACE = 1e-5
 
 
 def ask(calculator: BaseCalculator, atoms: Atoms) -> Answer:
     """A converged and finite result, or `ReferenceFailed`. It is always computed anew."""
-    started, state = time.monotonic(), state_of(calculator, atoms)
+    started, state = time.monotonic(), checked_state(calculator, atoms)
+    assembly = Assembly.of(calculator)
     try:
-        answer = _ask(calculator, atoms, state)
+        answer = _attempt(assembly, atoms, state, careful=False)
     except ReferenceFailed:
-        # PySCFCalculator retries by itself, and other programs' means are unknown.
-        if type(calculator).__name__ != "TBLite":
+        # PySCFCalculator retries by itself, and most programs' means are unknown.
+        if not any(member.program.is_retried for member in assembly.members()):
             raise
-        answer = _ask(type(calculator)(**{**calculator.parameters, **_CAREFUL_XTB}), atoms, state)
+        answer = _attempt(assembly, atoms, state, careful=True)
     return replace(answer, seconds=time.monotonic() - started)
 
 
 def ask_by_name(reference: str, atoms: Atoms) -> Answer:
     """For a worker, which keeps the calculator that this JSON of a `Reference` names."""
-    calculator, folder = _built(reference)
-    if folder is None:
-        return ask(calculator, atoms)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        return ask(calculator, atoms)
-    finally:
-        with suppress(OSError):  # It stays if the program has written to it.
-            folder.rmdir()
+    return _worker(reference).ask(atoms)
 
 
-@lru_cache(1)
-def _built(named: str) -> tuple[BaseCalculator, Path | None]:
-    """Programs that work through files would overwrite each other's in a shared folder."""
-    reference = Reference.model_validate_json(named)
-    calculator: Any = reference.build()
-    if reference.is_built_in or not hasattr(calculator, "directory"):
-        return calculator, None
-    folder = Path(calculator.directory) / f"worker-{platform.node()}-{os.getpid()}"
-    calculator.directory = folder
-    return calculator, folder
+class _Worker:
+    def __init__(self, reference: Reference) -> None:
+        self._reference = reference
+        self._last: tuple[BaseCalculator, Atoms] | None = None
+
+    def ask(self, atoms: Atoms) -> Answer:
+        """A failure or a repeated question gets a new calculator, which can remember nothing."""
+        last, self._last = self._last, None
+        calculator = last[0] if last and compare_atoms(last[1], atoms) else self._reference.build()
+        answer = ask(calculator, atoms)
+        self._last = calculator, atoms.copy()
+        return answer
 
 
-def _ask(calculator: BaseCalculator, atoms: Atoms, state: State) -> Answer:
-    work = atoms.copy()
-    work.set_constraint()
-    structure = work.copy()
-    if type(calculator).__name__ == "TBLite":  # It reads its state from the atoms' initial values.
-        work.set_initial_charges(np.eye(1, len(work))[0] * state.charge)
-        work.set_initial_magnetic_moments(np.eye(1, len(work))[0] * state.spin)
+@lru_cache(2)  # a reference and its teacher
+def _worker(named: str) -> _Worker:
+    return _Worker(Reference.model_validate_json(named))
+
+
+def _attempt(assembly: Assembly, atoms: Atoms, state: State, careful: bool) -> Answer:
+    members = assembly.members()
+    bearers = {id(program.calculator) for program in assembly.bearers_of_state()}
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(shared_threads(max(each.program.ranks for each in members)))
+            for member in members:
+                program = member.program
+                program.forget()
+                own = state if id(program.calculator) in bearers else State()
+                stack.enter_context(program.prepared(atoms, own, careful))
+                if member.writes_files:
+                    stack.enter_context(clean_directory(program.calculator))
+            return _answer(assembly, atoms, state)
+        except NNPError:
+            raise
+        except (Exception, SystemExit) as error:  # Calculators have no common way to fail.
+            raise ReferenceFailed(f"the reference failed: {error!r}") from error
+
+
+def _answer(assembly: Assembly, atoms: Atoms, state: State) -> Answer:
+    calculator, structure = assembly.program.calculator, atoms.copy()
+    structure.set_constraint()
+    work = structure.copy()
     work.calc = calculator
-    _forget(calculator)
-    offered = getattr(calculator, "implemented_properties", ())
-    try:
-        forces = work.get_forces()
-        energy = work.get_potential_energy()
-        results = dict(calculator.results)
-        stress = _stress(work) if "stress" in offered and work.pbc.any() else None
-    except NNPError:
-        raise
-    except (Exception, SystemExit) as error:  # Calculators have no common way to report failure.
-        raise ReferenceFailed(f"the reference failed: {error!r}") from error
-    if getattr(calculator, "converged", None) is False:
+    forces = work.get_forces()
+    energy, results = _free_energy(assembly, work), dict(calculator.results)
+    has_stress = all(program.gives_stress for program in assembly.summands())
+    stress = _stress(work) if has_stress and work.pbc.any() and work.cell.rank == 3 else None
+    if not all(member.program.has_converged for member in assembly.members()):
         raise ReferenceFailed("the reference did not converge")
+    if {"positions", "cell"} & set(compare_atoms(structure, work, _SAME_PLACE)):
+        raise ReferenceFailed("the reference moved the atoms: it must be a single point")
     frame = Frame(
         structure,
-        _checked("an energy", results.get("free_energy", energy), ()).item(),
+        _checked("an energy", energy, ()).item(),
         _checked("forces", forces, (len(work), 3)),
         None if stress is None else _checked("a stress", stress, (6,)),
     )
@@ -92,14 +104,21 @@ def _ask(calculator: BaseCalculator, atoms: Atoms, state: State) -> Answer:
     return Answer(frame, state, **{k: _extra(results.get(k), shape) for k, shape in shapes.items()})
 
 
-def _forget(calculator: BaseCalculator) -> None:
-    """ASE's cache would answer a repeated question, whatever has changed besides the geometry."""
-    calculator.results = {}
+def _free_energy(assembly: Assembly, atoms: Atoms) -> Any:
+    """The one that the forces belong to. ASE's sum has none if one of its parts lacks it."""
+    calculator = assembly.program.calculator
+    if assembly.weights and "free_energy" not in calculator.results:
+        energies = [_free_energy(part, atoms) for part in assembly.parts]
+        return sum(w * energy for w, energy in zip(assembly.weights, energies, strict=True))
+    energy = calculator.get_potential_energy(atoms)
+    return calculator.results.get("free_energy", energy)
 
 
 def _stress(atoms: Atoms) -> np.ndarray | None:
+    if atoms.calc.results.get("stress", "not asked for yet") is None:
+        return None
     try:
-        return atoms.get_stress() if atoms.cell.rank == 3 else None
+        return atoms.get_stress()
     except NotImplementedError:  # Offered by the class, but not with these settings.
         return None
 

@@ -1,101 +1,157 @@
 """The level of theory, and the state, in which a reference would treat a structure."""
 
 import inspect
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
-from ase.calculators.emt import EMT
 
 from nnp_uq.data.level import Level, check_same_level
 from nnp_uq.data.state import State, declared_state
 from nnp_uq.errors import InputError
-from nnp_uq.reference.dft.calculator import PySCFCalculator
+from nnp_uq.reference.programs.assembly import Assembly
+from nnp_uq.reference.programs.base import Program
+from nnp_uq.reference.programs.codes import espresso_keywords
 
-# They say how a program runs, not what it computes.
-_INCIDENTAL = {"verbosity", "txt", "command", "directory", "label", "ncore", "npar", "kpar"}
-_INCIDENTAL |= {"max_iterations", "mixer_damping", "maxiter", "nelm"}
+Calculator = TypeVar("Calculator")
+
+# They say how a program runs or what it prints, not what it computes.
+_INCIDENTAL = {
+    *("verbosity", "txt", "command", "directory", "label", "device", "parallel"),
+    *("max_iterations", "mixer_damping", "maxiter", "cache_api"),
+    *("ncore", "npar", "kpar", "nelm", "lwave", "lcharg"),
+    *("tprnfor", "tstress", "outdir", "wfcdir", "prefix", "disk_io", "electron_maxstep"),
+    *("max_scf", "print_level", "set_pos_file"),
+}
+# A record may lack these and be of the same level: format 1 had none, and a name is optional.
+_OPTIONAL = {"parts", "weights", "states", "unread_settings", "named"}
+_NAME = "nnp_uq_level"
+
+
+def name_level(calculator: Calculator, name: str) -> Calculator:
+    """Say which level of theory a calculator has, where its parameters do not. Returns it."""
+    if not (isinstance(name, str) and name.strip()):
+        raise InputError(f"a level's name must be text, not {name!r}")
+    setattr(calculator, _NAME, name.strip())
+    return calculator
 
 
 def level_of(calculator: BaseCalculator, atoms: Atoms) -> Level:
     """The calculator's level of theory for this structure, once it is known to apply to it."""
-    if isinstance(calculator, PySCFCalculator):
-        level = calculator.level(atoms)
-        return {name: value for name, value in level.items() if name not in State._fields}
-    if isinstance(calculator, EMT):
-        _check_emt(atoms)
-    parameters = dict(getattr(calculator, "parameters", None) or {})
-    defaults = getattr(calculator, "default_parameters", None) or {}
-    chosen = {
-        name: _plain(value)
-        for name, value in parameters.items()
-        if name not in _INCIDENTAL
-        and value is not None
-        and (name not in defaults or _plain(value) != _plain(defaults[name]))
-    }
-    if type(calculator).__name__ == "TBLite":
-        chosen = {k: v for k, v in chosen.items() if k not in ("charge", "multiplicity")}
-    return {**chosen, "program": type(calculator).__name__.lower()}
+    checked_state(calculator, atoms)
+    return _level(Assembly.of(calculator), atoms)
 
 
 def needs_test(recorded: Level | None, level: Level, whose: str) -> bool:
     """Refuse a record of another level. True if only a label, computed again, can tell."""
-    check_same_level(recorded, level, whose, "the reference")
-    return False
+    if recorded is None:
+        return False
+    recorded = _normal(recorded)
+    if not _could_be_same(recorded, level):
+        check_same_level(recorded, level, whose, "the reference")
+    return recorded != level or _is_opaque(level)
+
+
+def checked_state(calculator: BaseCalculator, atoms: Atoms) -> State:
+    """`state_of`, for a structure that the calculator can take."""
+    state = state_of(calculator, atoms)
+    for program in Assembly.of(calculator).summands():
+        program.check(atoms, state)
+    return state
 
 
 def state_of(calculator: BaseCalculator, atoms: Atoms) -> State:
     """The charge and spin of its label. A calculator may not contradict the structure."""
-    declared, own = declared_state(atoms), _own_state(calculator)
+    programs = Assembly.of(calculator).bearers_of_state()
+    declared, own = declared_state(atoms), _shared_state(programs) or State()
     if own.otherwise(declared) != declared.otherwise(own):
         raise InputError(f"the structure declares {declared}, but the reference is set to {own}")
     state = own.otherwise(declared)
-    if isinstance(calculator, PySCFCalculator):
-        return state.otherwise(State(0, 0))
-    if type(calculator).__name__ == "TBLite":
-        return _xtb_state(state, atoms)
-    if isinstance(calculator, EMT) and any(state):
-        raise InputError(f"EMT has no electrons, and cannot take {state}")
+    for program in programs:
+        state = program.completed(state, atoms)
+    if not any(program.hears_state for program in programs):
+        # Initial moments do reach a program, as its first guess.
+        moments = round(abs(atoms.get_initial_magnetic_moments().sum()))
+        heard = own.otherwise(State(0, moments))
+        if state.charge not in (None, heard.charge) or state.spin not in (None, 0, heard.spin):
+            raise InputError(
+                f"the structure declares {declared}, which {programs[0].name} would ignore: "
+                "give that among its own arguments, or take it off the structure"
+            )
     return state.otherwise(State(charge=0))
 
 
-def _own_state(calculator: BaseCalculator) -> State:
-    given = getattr(calculator, "parameters", None) or {}
-    charge, multiplicity = given.get("charge"), given.get("multiplicity") or given.get("mult")
-    spin = given.get("spin") if isinstance(calculator, PySCFCalculator) else None
-    return State(
-        round(charge) if isinstance(charge, int | float) else None,
-        multiplicity - 1 if isinstance(multiplicity, int) else spin,
-    )
+def _shared_state(programs: list[Program]) -> State | None:
+    """What they are set to; None if they differ, as the two ends of an electron transfer do."""
+    shared = State()
+    for own in (program.own_state() for program in programs):
+        if shared.otherwise(own) != own.otherwise(shared):
+            return None
+        shared = shared.otherwise(own)
+    return shared
 
 
-def _check_emt(atoms: Atoms) -> None:
-    from ase.calculators.emt import parameters
+def _level(assembly: Assembly, atoms: Atoms) -> Level:
+    program, unread = assembly.program, list[Any]()
+    defaults = getattr(program.calculator, "default_parameters", None) or {}
+    level: Level = {"program": program.name.lower()}
+    for name, value in program.settings(atoms).items():
+        if name in _INCIDENTAL or value is None:
+            continue
+        plain = _plain(value, unread)
+        if name not in defaults or plain != _plain(defaults[name], []):
+            level[name] = plain
+    parts = [_level(part, atoms) for part in assembly.parts]
+    if _shared_state(programs := assembly.bearers_of_state()) is None:
+        level["states"] = [list(each.own_state()) for each in programs]
+    ours = {
+        "parts": parts,
+        "weights": assembly.weights,
+        "unread_settings": bool(unread) or not assembly.is_readable,
+        "named": getattr(program.calculator, _NAME, None),
+    }
+    return _normal(level | {name: value for name, value in ours.items() if value})
 
-    if missing := set(atoms.get_chemical_symbols()) - set(parameters):
-        raise InputError(f"EMT has no parameters for {', '.join(sorted(missing))}")
+
+def _normal(level: Level) -> Level:
+    """One spelling for each level, in which incidental settings have no part."""
+    if level.get("program") == "espresso":
+        level = espresso_keywords(level)
+    return {name: value for name, value in level.items() if name not in _INCIDENTAL}
 
 
-def _xtb_state(given: State, atoms: Atoms) -> State:
-    totals = atoms.get_initial_charges().sum(), abs(atoms.get_initial_magnetic_moments().sum())
-    charge, spin = state = given.otherwise(State(*map(round, totals)))
-    if not atoms.pbc.any() and (atoms.numbers.sum() - charge - spin) % 2:
-        raise InputError(
-            f"charge {charge} and spin {spin} do not fit {atoms.get_chemical_formula()}"
-            ". Spin is the number of unpaired electrons, not the multiplicity"
-        )
-    return state
+def _could_be_same(recorded: Any, current: Any) -> bool:
+    if isinstance(recorded, dict) and isinstance(current, dict):
+        optional = _OPTIONAL & (recorded.keys() ^ current.keys())
+        if recorded.get("input_data") == "Namelist":  # All that format 1 kept of pw.x's keywords.
+            optional |= {"input_data"} | (current.keys() - recorded.keys())
+        names = (recorded.keys() | current.keys()) - optional
+        return all(_could_be_same(recorded.get(name), current.get(name)) for name in names)
+    if isinstance(recorded, list) and isinstance(current, list):
+        return len(recorded) == len(current) and all(map(_could_be_same, recorded, current))
+    if isinstance(recorded, str) and isinstance(current, dict):  # Format 1 kept an object's class.
+        return recorded == current.get("class")
+    return bool(recorded == current)
 
 
-def _plain(value: Any) -> Any:
+def _is_opaque(level: Level) -> bool:
+    own = "unread_settings" in level or "named" in level
+    return own or any(map(_is_opaque, level.get("parts", ())))
+
+
+def _plain(value: Any, unread: list[Any]) -> Any:
     """As JSON would give it back, and the same in every process."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if isinstance(value, dict):
-        return {str(name): _plain(each) for name, each in value.items()}
+    if isinstance(value, Mapping):
+        return {str(name): _plain(each, unread) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_plain(each, unread) for each in value]
     if isinstance(value, str | int | float | None):
         return value
+    if hasattr(value, "todict") and not isinstance(value, BaseCalculator | type):
+        return {**_plain(value.todict(), unread), "class": type(value).__name__}
+    unread.append(value)
     return value.__name__ if inspect.isroutine(value) else type(value).__name__

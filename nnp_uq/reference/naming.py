@@ -1,13 +1,19 @@
 """Making a reference calculator from its name or file."""
 
 import importlib
+import inspect
+import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from ase.calculators.calculator import BaseCalculator
+from ase.calculators.calculator import BaseCalculator, StandardProfile
+from ase.calculators.genericfileio import BaseProfile
 from pydantic import BeforeValidator
 
 from nnp_uq.errors import InputError, NNPError
+from nnp_uq.reference.levels import name_level
+from nnp_uq.reference.programs.assembly import Assembly
 from nnp_uq.settings import Settings, read_yaml
 
 _PYSCF = "nnp_uq.calculators.PySCFCalculator"
@@ -20,6 +26,7 @@ class Reference(Settings):
 
     calculator: str
     arguments: dict[str, Any] = {}  # noqa: RUF012  (pydantic copies it)
+    level: str | None = None  # a name for settings that are not among the calculator's parameters
 
     @classmethod
     def named(cls, name: str) -> "Reference":
@@ -37,11 +44,6 @@ class Reference(Settings):
                 "xtb, emt or a YAML file"
             )
         return cls(calculator=_PYSCF, arguments={"xc": xc, "basis": basis})
-
-    @property
-    def is_built_in(self) -> bool:
-        """These write no files."""
-        return self.calculator in (_PYSCF, _XTB, _EMT)
 
     def with_state(self, charge: int | None, spin: int | None) -> "Reference":
         state = {k: v for k, v in (("charge", charge), ("spin", spin)) if v is not None}
@@ -66,15 +68,51 @@ class Reference(Settings):
         except (ImportError, AttributeError, ValueError) as error:
             hint = ' Install the extra: pip install ".[xtb]"' if self.calculator == _XTB else ""
             raise InputError(f"cannot import {self.calculator}: {error}.{hint}") from None
+        arguments = {name: _with_calculators(value) for name, value in self.arguments.items()}
         try:
-            calculator = factory(**self.arguments)
+            if isinstance(arguments.get("profile"), dict):
+                arguments["profile"] = _profile(factory, arguments["profile"])
+            calculator = factory(**arguments)
         except NNPError:
             raise
         except Exception as error:
             raise InputError(f"{self.calculator} refused its arguments: {error}") from error
         if not hasattr(calculator, "get_forces"):
             raise InputError(f"{self.calculator} is not an ASE calculator")
-        return calculator
+        Assembly.of(calculator).program.release()
+        return calculator if self.level is None else name_level(calculator, self.level)
+
+
+def _with_calculators(value: Any) -> Any:
+    """A copy of an argument, in which each reference of its own is built."""
+    if isinstance(value, list):
+        return [_with_calculators(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "." in str(value.get("calculator")):
+        return Reference.parse(value).build()
+    return {name: _with_calculators(each) for name, each in value.items()}
+
+
+def _profile(factory: Any, given: dict[str, Any]) -> Any:
+    """ASE wants an object that says how to start a program, of a class beside its calculator's."""
+    homes = [sys.modules[kind.__module__] for kind in getattr(factory, "__mro__", [factory])]
+    kinds = [
+        kind
+        for home in homes
+        for _, kind in inspect.getmembers(home, inspect.isclass)
+        if issubclass(kind, BaseProfile) and not inspect.isabstract(kind)
+    ]
+    paths = {name: _folder(name, given[name]) for name in given if name.endswith("_dir")}
+    profile: Any = kinds[0] if kinds else StandardProfile
+    return profile(**given | paths)
+
+
+def _folder(name: str, text: str) -> str:
+    path = Path(os.path.expandvars(text)).expanduser().absolute()
+    if not path.is_dir():
+        raise InputError(f"the profile's {name} is {path}, which is not a folder")
+    return str(path)
 
 
 def _by_name(value: Any) -> Any:

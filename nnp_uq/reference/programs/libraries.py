@@ -1,0 +1,75 @@
+"""Calculators that work in this process's memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ase import Atoms
+from ase.calculators import emt
+
+from nnp_uq.data.state import State
+from nnp_uq.errors import InputError
+from nnp_uq.reference.dft.systems import build_system, electronic_state
+from nnp_uq.reference.programs.base import Program, check_electrons
+
+_CAREFUL_XTB = {"mixer_damping": 0.1, "max_iterations": 2000}
+
+
+class Library(Program):
+    has_all_in_parameters = True
+    writes_files = False
+
+
+class Emt(Library):
+    def completed(self, state: State, atoms: Atoms) -> State:
+        if any(state):
+            raise InputError(f"EMT has no electrons, and cannot take {state}")
+        return state
+
+    def check(self, atoms: Atoms, state: State) -> None:
+        if missing := set(atoms.get_chemical_symbols()) - set(emt.parameters):
+            raise InputError(f"EMT has no parameters for {', '.join(sorted(missing))}")
+
+
+class PySCF(Library):
+    def settings(self, atoms: Atoms) -> dict[str, Any]:
+        return dict(self.calculator.level(atoms))
+
+    def own_state(self) -> State:
+        return State(self.calculator.settings.charge, self.calculator.settings.spin)
+
+    def completed(self, state: State, atoms: Atoms) -> State:
+        return state.otherwise(State(0, 0))
+
+    def check(self, atoms: Atoms, state: State) -> None:
+        settings = self.calculator.settings
+        if electronic_state(settings, atoms) != self.own_state().otherwise(state):
+            raise InputError(f"another part of the reference has {state}: give PySCF that too")
+        build_system(settings, atoms)
+
+
+class Xtb(Library):
+    is_retried = True
+
+    def settings(self, atoms: Atoms) -> dict[str, Any]:
+        return {k: v for k, v in self.parameters.items() if k not in ("charge", "multiplicity")}
+
+    def completed(self, state: State, atoms: Atoms) -> State:
+        totals = atoms.get_initial_charges().sum(), abs(atoms.get_initial_magnetic_moments().sum())
+        return state.otherwise(State(*map(round, totals)))
+
+    def check(self, atoms: Atoms, state: State) -> None:
+        if 0 < atoms.pbc.sum() < 3:
+            raise InputError(
+                "xtb would take this cell as periodic in all three directions: give a slab or "
+                "a wire vacuum, and set pbc to True"
+            )
+        if not atoms.pbc.any():
+            check_electrons(atoms, self.own_state().otherwise(state))
+
+    @contextmanager
+    def prepared(self, atoms: Atoms, state: State, careful: bool) -> Iterator[None]:
+        charge, spin = self.own_state().otherwise(state)
+        ours = {"charge": charge, "multiplicity": None if spin is None else spin + 1}
+        with self._with_parameters(**ours, **(_CAREFUL_XTB if careful else {})):
+            yield
