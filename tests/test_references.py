@@ -254,3 +254,9 @@ def test_slabs_that_xtb_labelled_in_format_1_are_another_level():
     assert not compared(from_format_1(earlier, [WATER, bulk("Al")]), xtb())
     with pytest.raises(InputError, match="taken as periodic"):
         compared(from_format_1(earlier, [WATER, SLAB]), xtb())
+
+
+def test_a_structure_that_would_hang_the_reference_is_refused():
+    for calculator in (xtb(), SumCalculator([xtb()])):
+        with pytest.raises(InputError, match="too dense"):
+            ask(calculator, bulk("C", a=1.0))

@@ -9,6 +9,7 @@ from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.data.level import Level, check_same_level
+from nnp_uq.data.pairs import check_computable
 from nnp_uq.data.state import State, declared_state
 from nnp_uq.errors import InputError
 from nnp_uq.reference.programs.assembly import Assembly
@@ -56,8 +57,10 @@ def needs_test(recorded: Level | None, level: Level, whose: str) -> bool:
 
 def checked_state(calculator: BaseCalculator, atoms: Atoms) -> State:
     """`state_of`, for a structure that the calculator can take."""
+    programs = Assembly.of(calculator).summands()
+    check_computable(atoms, any(program.holds_orbitals for program in programs))
     state = state_of(calculator, atoms)
-    for program in Assembly.of(calculator).summands():
+    for program in programs:
         program.check(atoms, state)
     return state
 

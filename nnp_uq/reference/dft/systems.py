@@ -9,7 +9,7 @@ import numpy as np
 from ase import Atoms, units
 
 from nnp_uq import allocation
-from nnp_uq.data.pairs import find_pairs
+from nnp_uq.data.pairs import check_computable
 from nnp_uq.data.state import State, declared_state
 from nnp_uq.errors import InputError
 from nnp_uq.reference.dft.cores import check_cores, core_potentials
@@ -27,7 +27,7 @@ def electronic_state(settings: PySCFSettings, atoms: Atoms) -> tuple[int, int]:
 
 
 def build_system(settings: PySCFSettings, atoms: Atoms) -> Any:
-    find_pairs(atoms, cutoff=1.0)
+    check_computable(atoms)
     system = _cell(settings, atoms) if atoms.pbc.any() else _molecule(settings, atoms)
     _check_not_implied(settings, atoms)
     return system

@@ -15,6 +15,7 @@ from nnp_uq.reference.commands import anchored, mpi_ranks
 class Program:
     has_all_in_parameters = False  # Nothing else decides its results.
     writes_files = True
+    holds_orbitals = False  # in this process's memory
     is_retried = False  # with `careful` settings
 
     def __init__(self, calculator: Any) -> None:

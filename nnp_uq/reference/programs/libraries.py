@@ -32,6 +32,8 @@ class Emt(Library):
 
 
 class PySCF(Library):
+    holds_orbitals = True
+
     def settings(self, atoms: Atoms) -> dict[str, Any]:
         return dict(self.calculator.level(atoms))
 
@@ -49,7 +51,7 @@ class PySCF(Library):
 
 
 class Xtb(Library):
-    is_retried = True
+    holds_orbitals = is_retried = True
 
     def settings(self, atoms: Atoms) -> dict[str, Any]:
         return {k: v for k, v in self.parameters.items() if k not in ("charge", "multiplicity")}
