@@ -30,17 +30,3 @@ class Format(Generic[Content]):
             if target > version:
                 content = self.migrations[target](content)
         return content
-
-
-def split_state(level: dict[str, Any] | None) -> tuple[dict[str, Any] | None, dict[str, int]]:
-    """Format 1 kept charge and spin in the level of theory. This gives the level, and those."""
-    if level is None:
-        return None, {}
-    rest, state = dict(level), {"charge": level.get("charge", 0)}
-    if (multiplicity := level.get("multiplicity") or level.get("mult")) is not None:
-        state["spin"] = multiplicity - 1
-    if level.get("program") in ("pyscf", "tblite"):
-        state["spin"] = rest.pop("spin", state.get("spin", 0))
-        rest.pop("charge", None)
-        rest.pop("multiplicity", None)
-    return rest, {name: round(v) for name, v in state.items() if isinstance(v, int | float)}

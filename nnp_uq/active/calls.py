@@ -23,6 +23,7 @@ from nnp_uq.executors.executor import Executor, Processes, Task
 from nnp_uq.executors.settings import ExecutorSettings
 from nnp_uq.reference.asking import ask, ask_by_name
 from nnp_uq.reference.naming import Reference
+from nnp_uq.reference.programs.assembly import ranks_of
 
 # A call hangs once it takes this many times the longest so far, but never in under ten minutes.
 _HANG_FACTOR, _LEAST_SECONDS = 20, 600.0
@@ -52,7 +53,7 @@ class Caller:
         return time.monotonic() >= self.deadline
 
     def run_on(self, settings: ExecutorSettings) -> None:
-        self.executor = self._open.enter_context(open_executor(settings))
+        self.executor = self._open.enter_context(open_executor(settings, ranks_of(self.calculator)))
 
     def run(self, structures: Sequence[Atoms], job: str) -> Iterator[tuple[int, Answer | Failure]]:
         """Each index with its result, as they come. `job` names the store and its level."""

@@ -11,7 +11,6 @@ from nnp_uq.data.compositions import check_one_state, declarations, formula_of
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.level import check_same_level
-from nnp_uq.data.pairs import check_computable
 from nnp_uq.data.records import Label
 from nnp_uq.data.state import State, declare, declared_state
 from nnp_uq.errors import InputError
@@ -41,7 +40,6 @@ class Subject:
         self._last_known: tuple[Model, bytes, bool] | None = None
         for frame in structures:
             with naming(frame.origin):
-                check_computable(frame.atoms)
                 level, state = level_of(reference, frame.atoms), state_of(reference, frame.atoms)
                 if frame is structures[0]:
                     self.level = level

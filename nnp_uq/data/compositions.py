@@ -8,6 +8,7 @@ from ase import Atoms
 from ase.data import chemical_symbols
 
 from nnp_uq.data.frames import Frame, naming
+from nnp_uq.data.level import Level
 from nnp_uq.data.state import STATE_KEYS, State, declare, declared_state, implied_state
 from nnp_uq.errors import InputError
 
@@ -71,4 +72,16 @@ def has_state(states: States, numbers: np.ndarray, state: State) -> bool:
         # Labels that give no spin are taken to have the lowest.
         and (known.spin is not None or (state.spin or 0) < 2)
         for known in ([own] if own is not None else set(states.values()) or [State()])
+    )
+
+
+def state_in_format_1(level: Level | None) -> State:
+    """That format kept it in the level of theory, as the reference's parameters had it."""
+    if level is None:
+        return State()
+    charge, multiplicity = level.get("charge"), level.get("multiplicity") or level.get("mult")
+    spin = level.get("spin") if level.get("program") == "pyscf" else None
+    return State(
+        round(charge) if isinstance(charge, int | float) else 0,
+        multiplicity - 1 if isinstance(multiplicity, int) else spin,
     )

@@ -1,9 +1,8 @@
 """A structure with the labels that it has."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from ase import Atoms
@@ -24,7 +23,6 @@ class Frame:
     forces: np.ndarray | None = None
     stress: np.ndarray | None = None  # Voigt order
     origin: str = "a frame"  # how messages name it
-    notes: Mapping[str, Any] = field(default_factory=dict)  # the keys of its row in a label store
     _pairs: dict[float, Pairs] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:

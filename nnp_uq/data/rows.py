@@ -1,7 +1,7 @@
 """A label as a row of an ASE database."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,13 @@ from ase import Atoms
 from ase.constraints import FixAtoms
 from ase.db.row import AtomsRow
 
-from nnp_uq.data.compositions import formula_of
+from nnp_uq.data.compositions import formula_of, state_in_format_1
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.level import Level
+from nnp_uq.data.level import Level, from_format_1
 from nnp_uq.data.records import Answer, Forecast, Label, Miss, Purpose, Query, Region, Standing
 from nnp_uq.data.state import State, declare
-from nnp_uq.formats import Format, split_state
+from nnp_uq.formats import Format
 
 Keys = dict[str, Any]
 
@@ -32,14 +32,18 @@ _FORECAST_DATA = {
 }
 
 
-def _state_for_each_label(content: tuple[Level | None, Keys]) -> tuple[Level | None, Keys]:
-    level, state = split_state(content[0])
+def _with_state(content: tuple[Keys, Level]) -> tuple[Keys, Level]:
+    keys, level = content
     added = {"purpose": "given", "standing": "good", "source": "reference"}
-    return level, added | _state_keys(State(**state)) | content[1]
+    return added | _state_keys(state_in_format_1(level)) | keys, level
 
 
-# A store's level of theory, with the keys of one of its rows.
-FORMAT = Format({2: _state_for_each_label})
+def _without_state(content: tuple[Level, Iterable[Atoms]]) -> tuple[Level, Iterable[Atoms]]:
+    return from_format_1(*content), content[1]
+
+
+KEYS = Format({2: _with_state})  # of a row, with the level as the store has it
+LEVEL = Format({2: _without_state})  # with the structures that were labelled at it
 
 
 def fingerprint(atoms: Atoms) -> str:
@@ -111,7 +115,7 @@ def from_row(row: AtomsRow, keys: Keys, origin: str) -> Label:
     if "config_type" in data:
         atoms.info["config_type"] = data["config_type"]
     declare(atoms, state)
-    frame = Frame(atoms, row.get("energy"), array("forces"), array("stress"), origin, keys)
+    frame = Frame(atoms, row.get("energy"), array("forces"), array("stress"), origin)
     forecast = {field: data[name] for field, name in _FORECAST_DATA.items() if name in data}
     asked = atoms
     if "fixed_atoms" in data:

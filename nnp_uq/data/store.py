@@ -18,7 +18,7 @@ from ase.db.row import AtomsRow
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level, check_same_level
 from nnp_uq.data.records import Label, Standing
-from nnp_uq.data.rows import FORMAT, Entry, Keys, fingerprint, from_row, to_row
+from nnp_uq.data.rows import KEYS, LEVEL, Entry, Keys, fingerprint, from_row, to_row
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, replacing
 from nnp_uq.formats import FORMAT_VERSION
@@ -47,7 +47,10 @@ class LabelStore:
         self._database = _connect(self.path)
         with self._guarded():
             self._header = self._database.metadata.get(_METADATA_KEY)
-            self.level: Level | None = self._upgraded({})[0] if self._header else None
+            self.level: Level | None = None
+            if self._header is not None:
+                content = self._header.get("level", {}), self._structures()
+                self.level = LEVEL.upgraded(content, self._header["format_version"], path)[0]
 
     @classmethod
     def create(cls, path: PathLike, level: Level) -> "LabelStore":
@@ -68,7 +71,7 @@ class LabelStore:
                 "SELECT id, key_value_pairs FROM systems"
             ).fetchall():
                 old = json.loads(text)
-                _add_keys(connection, row, old, self._upgraded(old)[1])
+                _add_keys(connection, row, old, self._upgraded(old))
             connection.execute(_INDEX)
             metadata = json.dumps(self._database.metadata | {_METADATA_KEY: header})
             connection.execute("UPDATE information SET value=? WHERE name='metadata'", [metadata])
@@ -108,7 +111,7 @@ class LabelStore:
         query = "SELECT id, numbers, key_value_pairs FROM systems WHERE id>? ORDER BY id LIMIT ?"
         with self._connection() as connection:
             return [
-                Entry.of(row, np.frombuffer(numbers, "<i4"), self._upgraded(json.loads(keys))[1])
+                Entry.of(row, np.frombuffer(numbers, "<i4"), self._upgraded(json.loads(keys)))
                 for row, numbers, keys in connection.execute(query, [after, most])
             ]
 
@@ -152,13 +155,16 @@ class LabelStore:
             return sorted(row for (row,) in connection.execute(query, [key, value]))
 
     def _label(self, row: AtomsRow) -> Label:
-        return from_row(row, self._upgraded(row.key_value_pairs)[1], f"{self.path}, row {row.id}")
+        return from_row(row, self._upgraded(row.key_value_pairs), f"{self.path}, row {row.id}")
 
-    def _upgraded(self, keys: Keys) -> tuple[Level | None, Keys]:
+    def _structures(self) -> Iterator[Atoms]:
+        yield from (row.toatoms() for row in self._database.select(include_data=False))
+
+    def _upgraded(self, keys: Keys) -> Keys:
         if self._header is None:
-            return None, keys
-        content = self._header.get("level"), keys
-        return FORMAT.upgraded(content, self._header.get("format_version"), self.path)
+            return keys
+        content = keys, self._header["level"]
+        return KEYS.upgraded(content, self._header["format_version"], self.path)[0]
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:

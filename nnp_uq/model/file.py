@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from ase import Atoms
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from nnp_uq.data.compositions import complete_states, formula_of
+from nnp_uq.data.compositions import complete_states, formula_of, state_in_format_1
+from nnp_uq.data.level import from_format_1
 from nnp_uq.data.packing import Arrays, pack_frames, unpack_frames
 from nnp_uq.data.state import State
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, replacing
-from nnp_uq.formats import FORMAT_VERSION, Format, split_state
+from nnp_uq.formats import FORMAT_VERSION, Format
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.model import History, Model
 from nnp_uq.model.offsets import Offsets
@@ -33,13 +35,14 @@ def _state_for_each_composition(
     content: tuple[dict[str, Any], Arrays],
 ) -> tuple[dict[str, Any], Arrays]:
     record, arrays = content
-    level, state = split_state(record["level"])
     frames = [
         f for name in ("replay", "held_out") for f in unpack_frames(_part(arrays, name), name)
     ]
     # A stripped model has no frame to name its compositions.
     formulas = {formula_of(frame.atoms.numbers) for frame in frames} or {""}
-    states = dict.fromkeys(sorted(formulas), State(**state))
+    states = dict.fromkeys(sorted(formulas), state_in_format_1(level := record["level"]))
+    structures = [frame.atoms for frame in frames] or [Atoms([z]) for z in record["elements"]]
+    level = level and from_format_1(level, structures)
     return record | {"level": level, "states": states}, arrays
 
 

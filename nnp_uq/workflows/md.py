@@ -16,7 +16,7 @@ from nnp_uq.active.policy import Policy
 from nnp_uq.calculators.hand_off import HandOffCalculator
 from nnp_uq.calculators.network import NNPCalculator
 from nnp_uq.data.frames import Frame, naming
-from nnp_uq.data.pairs import check_computable
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.state import State, declare
 from nnp_uq.data.structures import read_structures, starting_point
 from nnp_uq.errors import InputError
@@ -67,7 +67,7 @@ def _start_structure(settings: MDSettings) -> Atoms:
     atoms = starting_point(structures[-1])
     with naming(str(settings.structure)):
         declare(atoms, State(settings.charge, settings.spin))
-        check_computable(atoms)
+        find_pairs(atoms, cutoff=1.0)
         check_structure(atoms, settings)
     return atoms
 
