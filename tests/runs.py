@@ -21,6 +21,11 @@ def counting(**arguments):
     return {"calculator": "tests.systems.CountingEMT", "arguments": arguments}
 
 
+def faulty(fault, spoiled):
+    arguments = {"fault": fault, "spoiled": list(spoiled)}
+    return {"calculator": "tests.systems.FaultyEMT", "arguments": arguments}
+
+
 class Witness:
     """A reference file for `TroubledEMT`, and what its workers have noted."""
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -115,3 +116,34 @@ class TroubledEMT(EMT):
 
 
 TroubledEMT.__name__ = "EMT"
+
+
+FAULTS = {
+    "zeros": lambda energy, forces: (0.0, 0 * forces),
+    "zero forces": lambda energy, forces: (energy, 0 * forces),
+    "zero energy": lambda energy, forces: (0.0, forces),
+    "large forces": lambda energy, forces: (energy, 1000 * forces),
+    "shifted energy": lambda energy, forces: (energy + 30, forces),
+    "wrong forces": lambda energy, forces: (energy + 1.5, -3 * forces),
+    "wrong shape": lambda energy, forces: (energy, forces[1:]),
+    "exit": lambda *_: sys.exit(0),
+    "death": lambda *_: os._exit(0),
+}
+
+
+class FaultyEMT(EMT):
+    """Spoils the results of some calls, counted from 1."""
+
+    def __init__(self, fault, spoiled):
+        super().__init__()
+        self.calls, self.fault, self.spoiled = 0, fault, spoiled
+
+    def calculate(self, *arguments, **keywords):
+        super().calculate(*arguments, **keywords)
+        self.calls += 1
+        if self.calls in self.spoiled:
+            energy, forces = FAULTS[self.fault](self.results["energy"], self.results["forces"])
+            self.results.update(energy=energy, free_energy=energy, forces=forces)
+
+
+FaultyEMT.__name__ = "EMT"

@@ -83,6 +83,14 @@ def test_an_uncalibrated_model_hands_off_whatever_the_threshold(adaptive, data_f
     assert calculator.results["source"] == "reference"
 
 
+def test_a_coverage_beyond_the_calibration_is_named_and_changes_no_decision(adaptive, caplog):
+    calculator = adaptive(coverage=0.99)
+    calculator.get_forces(FAMILIAR)
+    assert calculator.results["source"] == "nnp"
+    assert np.isinf(calculator.results["force_error_bound"]).all()
+    assert "a coverage of 0.99 takes 99 frames" in caplog.text
+
+
 def test_a_stripped_model_learns_only_with_replay(adaptive, model_file, data_file, tmp_path):
     nnp_uq.strip(model_file, tmp_path / "bare.nnp")
     with pytest.raises(InputError, match="stripped"):

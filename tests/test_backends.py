@@ -1,4 +1,5 @@
 import logging
+import shutil
 import time
 
 import ase.io
@@ -54,6 +55,25 @@ def test_new_weights_elements_and_sizes_need_no_compile(model_file, tmp_path, mo
     for size in (1, 2, 13):
         atoms = frames[0][:size]
         np.testing.assert_allclose(compiled.get_forces(atoms), eager.get_forces(atoms), atol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["native", "compiled"])
+def test_a_damaged_cache_is_thrown_away(model_file, tmp_path, monkeypatch, caplog, backend):
+    ready = nnp_uq.precompile()[-1 if backend == "native" else 0]
+    if backend == "native":
+        copy = shutil.copytree(ready.parent, tmp_path / ready.parent.name)
+        damaged = max(copy.glob("*/*.nbc"))
+    else:
+        damaged = shutil.copyfile(ready, tmp_path / ready.name)
+        monkeypatch.setattr(evaluator, "why_unfit", lambda *_: "is left out")
+    content = bytearray(damaged.read_bytes())
+    content[len(content) // 2] ^= 1
+    damaged.write_bytes(content)
+    monkeypatch.setenv("NNP_UQ_CACHE", str(tmp_path))
+    calculator = NNPCalculator(model_file)
+    assert calculator.get_forces(cluster()).any() and calculator.backend == "eager"
+    assert "is damaged, and will be compiled anew" in caplog.text
+    assert not list(tmp_path.rglob(ready.name))
 
 
 def test_auto_starts_no_compile_for_a_short_job(model_file, empty_cache):

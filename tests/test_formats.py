@@ -1,5 +1,6 @@
 import json
 import shutil
+import sqlite3
 
 import ase.db
 import ase.io
@@ -11,6 +12,9 @@ from safetensors.numpy import load_file, save_file
 import nnp_uq
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.cli.options import configured
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.records import Answer, Forecast, Label, Miss, Query, Region
+from nnp_uq.data.state import State
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
 from nnp_uq.formats import FORMAT_VERSION
@@ -85,6 +89,64 @@ def test_a_damaged_model_is_refused(model_file, tmp_path, damage):
     (tmp_path / "a.nnp").write_bytes(damage(model_file.read_bytes()))
     with pytest.raises(InputError, match="damaged"):
         load_model(tmp_path / "a.nnp")
+
+
+def test_a_store_with_a_damaged_page_is_read_or_called_damaged(tmp_path):
+    whole, refused = (RELEASED / "v1/run/labels.db").read_bytes(), 0
+    for start in range(4096, len(whole), 4096):
+        for size in (16, 4000):
+            content = bytearray(whole)
+            content[start + 4096 - size : start + 4096] = np.random.default_rng(start).bytes(size)
+            (tmp_path / "a.db").write_bytes(content)
+            try:
+                store = LabelStore(tmp_path / "a.db")
+                store.entries(), store.labels(), store.upgrade(), store.withdrawn()
+            except InputError as error:
+                refused += "damaged" in str(error)
+    assert refused > 5
+
+
+def test_a_released_store_gains_states_and_an_index_and_loses_nothing(tmp_path):
+    path = shutil.copyfile(RELEASED / "v1/run/labels.db", tmp_path / "a.db")
+    old = {"program": "tblite", "method": "GFN2-xTB", "charge": -1, "multiplicity": 2}
+    ase.db.connect(path).metadata = {"nnp_uq": {"format_version": 1, "level": old}}
+    untouched, store = path.read_bytes(), LabelStore(path)
+    entries, rows = store.entries(), list(ase.db.connect(path).select())
+    assert (
+        store.level == {"program": "tblite", "method": "GFN2-xTB"}
+        and path.read_bytes() == untouched
+    )
+    assert {entry.state for entry in entries} == {(-1, 1)}
+    store.upgrade()
+    assert (LabelStore(path).entries(), LabelStore(path).level) == (entries, store.level)
+    upgraded = ase.db.connect(path).select(standing="good", total_charge=-1)
+    for before, after in zip(rows, upgraded, strict=True):
+        assert before.key_value_pairs.items() <= after.key_value_pairs.items()
+        np.testing.assert_equal(
+            [before.forces, dict(before.data)], [after.forces, dict(after.data)]
+        )
+    query = "EXPLAIN QUERY PLAN SELECT id FROM text_key_values WHERE key='geometry' AND value='g'"
+    assert "key=? AND value=?" in str(sqlite3.connect(path).execute(query).fetchall())
+
+
+def test_a_label_comes_back_whole(tmp_path):
+    atoms, values = cluster(), np.linspace(0.1, 0.2, 13)
+    frame = Frame(atoms, -1.0, np.ones((13, 3)))
+    forecast = Forecast(values, 2 * values, -1.5, np.zeros((13, 3)), 3 * values)
+    query = Query(atoms, "spot", 7, 2, forecast, 0.05, 11, Region(np.arange(13) + 5, values > 0.15))
+    answer = Answer(frame, State(-1, 2), 3.0, np.ones(3), values, 1.5, 2.0)
+    label = Label(query, answer, Miss.of(query, frame), "excluded", "by the user", "teacher")
+    store = LabelStore.create(tmp_path / "a.db", {"program": "x"})
+    label = store.add(label)
+    found = store.get(label.row)
+    for old, new in ((forecast, found.query.forecast), (query.region, found.query.region)):
+        np.testing.assert_equal(vars(new), vars(old))
+    for old, new in ((query, found.query), (answer, found.answer), (label, found)):
+        nested = {"atoms", "forecast", "region", "frame", "query", "answer"}
+        np.testing.assert_equal(
+            *({k: v for k, v in vars(x).items() if k not in nested} for x in (old, new))
+        )
+    assert store.frames() == [] and store.find(atoms) is None
 
 
 def test_files_of_a_newer_release_are_refused(model_file, tmp_path):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from ase.constraints import FixAtoms
@@ -23,6 +25,11 @@ def test_an_update_that_harms_the_model_is_not_adopted(adaptive, emt_model_file)
     before, after = (NNPCalculator(path) for path in (emt_model_file, calculator.output))
     np.testing.assert_array_equal(before.get_forces(STRANGE), after.get_forces(STRANGE))
     assert after.results["epistemic"].max() > 0.1
+    # ν is capped for a model whose weights have been updated, and this one's have not.
+    sure = replace(
+        model, calibration=replace(model.calibration, scales=model.calibration.scales / 100)
+    )
+    assert NNPCalculator(sure).get_property("nu", cluster(5, 0.02)).min() > 2
 
 
 def test_updates_stay_bounded_and_forget_little(adaptive, emt_model_file, unseen_file, monkeypatch):

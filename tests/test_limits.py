@@ -7,12 +7,13 @@ import time
 from pathlib import Path
 
 import ase.io
+import psutil
 import pytest
 
 import nnp_uq
 from nnp_uq import allocation
 from nnp_uq.data.store import LabelStore
-from nnp_uq.errors import BlowUp
+from nnp_uq.errors import BlowUp, InputError, ReferenceFailed
 from tests.runs import column, counting
 
 EVERY_STEP = {"threshold": 0, "learn": False}
@@ -31,6 +32,28 @@ def test_no_call_starts_that_cannot_finish_in_time(md):
     assert summary.reference_calls == 1
     # Nothing was done, so that a job which requeued itself would never end.
     assert summary.status == "stopped" and "allow more time" in summary.reason
+
+
+def test_a_hung_reference_is_abandoned_when_the_time_is_up(md, tmp_path):
+    summary = md(reference=counting(seconds=3600), minutes=0.05, **EVERY_STEP)
+    assert summary.status == "stopped" and "the time is up" in summary.reason
+    with pytest.raises(ReferenceFailed, match="taken to hang"):
+        md(reference=counting(seconds=3600), label_minutes=0.01, **EVERY_STEP)
+    assert md(reference=counting(), steps=1, **EVERY_STEP).reference_calls == 2
+
+
+@pytest.mark.parametrize("kind", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
+def test_the_memory_guard_obeys_ulimit(kind):
+    limits, used = resource.getrlimit(kind), psutil.Process().memory_info()
+    resource.setrlimit(
+        kind, ((used.vms if kind == resource.RLIMIT_AS else used.data) + 10**9, limits[1])
+    )
+    try:
+        allocation.check_bytes(0.8e9)
+        with pytest.raises(InputError, match="too large"):
+            allocation.check_bytes(1.2e9)
+    finally:
+        resource.setrlimit(kind, limits)
 
 
 def test_a_run_pauses_before_its_slurm_job_ends(md, monkeypatch):

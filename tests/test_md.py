@@ -11,8 +11,9 @@ from typing import get_args
 import ase.io
 import numpy as np
 import pytest
+from ase.build import molecule
 from ase.calculators.emt import EMT
-from ase.constraints import FixAtoms
+from ase.constraints import FixAtoms, Hookean
 
 import nnp_uq
 from nnp_uq.data.store import LabelStore, fingerprint
@@ -45,6 +46,15 @@ def test_langevin_holds_the_temperature_and_nve_the_energy(md, tmp_path):
         column(tmp_path / "nve", f"{name}_energy") for name in ("total", "potential")
     )
     assert np.ptp(total) < 0.01 * np.ptp(potential)
+
+
+def test_the_total_energy_holds_a_restraints(md, tmp_path):
+    atoms = cluster(spread=0.03)
+    atoms.set_constraint(Hookean(1, 2, k=5.0, rt=atoms.get_distance(1, 2) - 0.5))
+    ase.io.write(tmp_path / "held.traj", atoms)
+    md(structure=tmp_path / "held.traj", integrator="nve", timestep=1, steps=150)
+    total, potential = (column(tmp_path / "run", f"{n}_energy") for n in ("total", "potential"))
+    assert np.ptp(total) < 0.005 and np.ptp(potential) > 0.2
 
 
 def test_fixed_atoms_stay_put(md, tmp_path):
@@ -123,6 +133,24 @@ def test_another_run_is_refused_and_the_folder_left_alone(md, tmp_path):
     assert before == {path: path.read_bytes() for path in (tmp_path / "run").iterdir()}
     with pytest.raises(InputError, match="holds other files"):
         md(".")
+
+
+@pytest.mark.parametrize("name", ["labels.db", "checkpoint.json"])
+def test_a_run_that_has_lost_a_file_is_not_resumed(md, tmp_path, name):
+    settings = {"reference": "emt", "threshold": 0, "learn": False, "max_calls": 3}
+    md(**settings)
+    (tmp_path / "run" / name).unlink()
+    before = {path: path.read_bytes() for path in (tmp_path / "run").iterdir()}
+    with pytest.raises(InputError, match=f"{name} is missing"):
+        md(**settings)
+    assert before == {path: path.read_bytes() for path in (tmp_path / "run").iterdir()}
+
+
+def test_the_folder_of_another_system_is_named_as_that(md, tmp_path):
+    md(reference="emt", threshold=0, steps=0, learning={"steps": 2})
+    ase.io.write(tmp_path / "water.xyz", molecule("H2O"))
+    with pytest.raises(InputError, match="run was started from another structure"):
+        md(structure=tmp_path / "water.xyz", model=None, reference="xtb")
 
 
 def test_a_learning_run_survives_kills(tmp_path):

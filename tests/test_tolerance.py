@@ -9,10 +9,13 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import nnp_uq
+from nnp_uq.active.checks import CheckPlan
+from nnp_uq.active.policy import Policy
 from nnp_uq.active.steering import Steering
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
+from nnp_uq.runs.folder import RunFolder
 from nnp_uq.uncertainty.tolerance import Verdict
 from tests.runs import column, counting
 from tests.systems import CountingEMT, cluster
@@ -89,6 +92,20 @@ def test_a_slowly_growing_uncertainty_is_checked_long_before_the_tolerance_is_mi
         else:
             steering.observe(uncertainty, 20 * uncertainty)
     assert 0.1 < max(accepted) < 0.25
+
+
+def test_a_runs_recorded_scores_replay_its_policy(md, tmp_path):
+    md(reference="emt", temperature=900, steps=200, learning={"steps": 5})
+    policy, folder = Policy(None, 0.25, CheckPlan(steps=200)), RunFolder(tmp_path / "run")
+    entries, purposes = folder.entries(), set()
+    for record in folder.records(200):
+        decision = policy.decide(record.step, record.max_epistemic, 0.0)
+        assert decision.purpose == record.purpose
+        assert decision.threshold == pytest.approx(record.threshold)
+        if record.label_row:
+            policy.observe(decision.purpose, entries[record.label_row - 1].miss, decision.wait)
+        purposes.add(decision.purpose)
+    assert purposes == {None, "spot", "handoff"}
 
 
 def test_the_waits_between_handoffs_are_stored_and_steer_a_later_run(adaptive, tmp_path):

@@ -1,0 +1,119 @@
+"""The random checks, and the answer with which a run ends."""
+
+import math
+
+import ase.io
+import numpy as np
+import pytest
+from ase.calculators.emt import EMT
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nnp_uq
+from nnp_uq.active.checks import CheckPlan
+from nnp_uq.cli.display import Pace
+from nnp_uq.uncertainty.accuracy import Accuracy, Population, Sample
+from tests.systems import cluster
+
+
+@given(st.integers(200, 30_000), st.integers(0, 99))
+def test_a_run_of_any_length_gets_about_twenty_checks_spread_over_it(steps, seed):
+    plan = CheckPlan(steps=steps, seed=seed)
+    drawn = [step for step in range(steps + 1) if plan.draws(step, 0.0)]
+    assert 20 <= len(drawn) <= 23 and np.diff([0, *drawn, steps]).max() <= steps / 10
+
+
+@pytest.mark.parametrize(("steps", "step"), [(400, 7), (None, 3), (None, 700)])
+def test_a_step_is_drawn_with_the_chance_that_is_stated(steps, step):
+    chance = CheckPlan(steps=steps).chance(step)
+    count = sum(CheckPlan(steps=steps, seed=seed).draws(step, 0.0) for seed in range(20_000))
+    assert abs(count - 20_000 * chance) < 4 * math.sqrt(20_000 * chance)
+
+
+def made_up_run(power, size):
+    """Errors that grow with the uncertainty, not quite as the estimate assumes."""
+    random = np.random.default_rng(0)
+    epistemic = 0.03 * random.lognormal(0, 0.3, 5000)
+    forces = size * (epistemic / 0.03) ** power * random.lognormal(0, 0.3, 5000)
+    columns = epistemic, 4 * forces * random.lognormal(0, 0.15, 5000), forces
+    population = Population()
+    for each in epistemic:
+        population.add(each)
+    return np.array([*columns, 0.02 * forces * random.normal(size=5000)]).T, population
+
+
+@pytest.mark.parametrize(("power", "size"), [(0.5, 0.02), (1.2, 0.02), (0.85, 0.05)])
+@pytest.mark.parametrize("count", [20, 300])
+def test_the_intervals_hold_the_truth(power, size, count):
+    (steps, population), random, held = made_up_run(power, size), np.random.default_rng(1), []
+    truths = *np.sqrt(np.mean(steps[:, 2:] ** 2, 0)), np.mean(steps[:, 1] > 0.25)
+    for _ in range(60):
+        checks = [(Sample(*row), 1.0) for row in random.choice(steps, count, replace=False)]
+        found = Accuracy.of(checks, population, 0.25)
+        ends = found.force_rmse_interval, found.energy_rmse_interval, found.missed_share_interval
+        held.append([low <= truth <= high for truth, (low, high) in zip(truths, ends, strict=True)])
+        assert ends[0][1] / ends[0][0] < (2 if count == 20 else 1.2) and ends[2][1] < 0.7
+    assert np.mean(held, 0).min() >= 0.85
+
+
+def test_checks_count_in_inverse_proportion_to_their_chance():
+    population = Population()
+    for _ in range(10**4):
+        population.add(0.03)
+    rare, common = Sample(0.03, 0.1, 0.03, 0.001), Sample(0.03, 0.1, 0.01, 0.001)
+    found = Accuracy.of([(rare, 9.0)] * 5 + [(common, 1.0)] * 5, population, 0.25)
+    assert found.force_rmse == pytest.approx(math.sqrt(0.9 * 0.03**2 + 0.1 * 0.01**2), rel=0.01)
+
+
+def test_a_steered_run_holds_its_tolerance_and_says_truly_how_accurate_it_was(md, tmp_path):
+    settings = {"temperature": 300, "final_temperature": 1100, "steps": 600, "interval": 1}
+    tolerance = 0.3
+
+    def errors_of(name):
+        frames = ase.io.read(tmp_path / name / "trajectory.xyz", ":")
+        own = [frame for frame in frames if frame.info["source"] == "nnp"]
+        return np.linalg.norm([f.get_forces() - EMT().get_forces(f.copy()) for f in own], axis=2)
+
+    md("alone", **settings)
+    assert np.mean(errors_of("alone").max(1) > tolerance) > 0.05  # It has something to hold.
+    summary = md(reference="emt", tolerance=tolerance, learning={"steps": 30}, **settings)
+    errors, found = errors_of("run"), nnp_uq.inspect(tmp_path / "run")["accuracy"]
+    missed = np.mean(errors.max(1) > tolerance)
+    assert summary.status == "finished" and missed <= 0.01 and summary.handoffs < 100
+    assert 14 <= found["checks"] == summary.calls["spot"] <= 21
+    assert (
+        found["force_rmse_interval"][0]
+        < np.sqrt(np.mean(errors**2) / 3)
+        < found["force_rmse_interval"][1]
+    )
+    assert found["missed_share_interval"][0] <= missed <= found["missed_share_interval"][1]
+    assert sum(summary.calls.values()) == summary.reference_calls
+
+
+def test_a_model_alone_says_how_much_was_unfamiliar(md, cli, tmp_path, caplog):
+    assert md("calm", temperature=100).familiarity.unfamiliar_share == 0 and not caplog.text
+    ase.io.write(tmp_path / "start.xyz", cluster(5, 0.4))
+    found = md(temperature=4000).familiarity
+    assert found.unfamiliar_share > 0.5 and found.first_unfamiliar_step == 0
+    assert "Do not rely on this run" in caplog.text
+    printed = cli("md", "-o", "run", "--config", "run/run.yaml")
+    assert "Warning: " in printed and "nnp-uq audit run --reference REF" in printed
+
+
+@pytest.mark.parametrize(
+    "seconds_at",
+    [
+        lambda done: 240 * done,
+        lambda done: 240 * done**0.25,
+        lambda done: 60 * done + 180 * min(50 * done, 1),
+    ],
+    ids=["steady", "ever faster", "slow start"],
+)
+def test_the_time_left_is_honest_or_absent(seconds_at):
+    pace, told = Pace(), []
+    for done in np.linspace(0, 0.95, 2000):
+        pace.note(seconds_at(done), done)
+        if (left := pace.seconds_left()) is not None:
+            told.append(left / (240 - seconds_at(done)))
+    assert all(0.6 < ratio < 1.5 for ratio in told)
+    assert len(told) > 1500 or seconds_at(0.5) != 120

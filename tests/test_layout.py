@@ -1,0 +1,50 @@
+"""The rules of docs/development.md that a program can check."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import nnp_uq
+
+PACKAGE = Path(nnp_uq.__file__).parent
+LAYERS = ["cli", "reports", "workflows", "calculators", "runs", "active", "executors", "reference"]
+LAYERS += ["training", "backends", "model", "uncertainty", "data"]
+TREES = {path: ast.parse(path.read_bytes()) for path in PACKAGE.glob("*/**/*.py")}
+
+
+def nodes(kind):
+    for path, tree in TREES.items():
+        yield from ((path, node) for node in ast.walk(tree) if isinstance(node, kind))
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def test_imports_point_down():
+    for path, node in nodes(ast.ImportFrom):
+        package, layer, *_ = f"{node.module}.".split(".")
+        if package == "nnp_uq" and layer in LAYERS:
+            assert LAYERS.index(layer) >= LAYERS.index(path.relative_to(PACKAGE).parts[0]), path
+
+
+def test_no_module_touches_anothers_private_names():
+    owners = {}
+    for path, node in nodes(ast.Attribute | ast.FunctionDef | ast.Name):
+        if isinstance(node, ast.FunctionDef) or isinstance(node.ctx, ast.Store):
+            name = getattr(node, "name", None) or getattr(node, "attr", None) or node.id
+            is_own = not isinstance(node, ast.Attribute) or ast.unparse(node.value) == "self"
+            if is_own and is_private(name):
+                owners.setdefault(name, set()).add(path)
+    for path, node in nodes(ast.Attribute):
+        is_inherited = ast.unparse(node.value) in ("self", "cls", "super()")
+        assert is_inherited or path in owners.get(node.attr, {path}), f"{path}: {node.attr}"
+    for path, node in nodes(ast.ImportFrom):
+        if node.module.startswith("nnp_uq"):
+            assert not any(is_private(alias.name) for alias in node.names), path
+
+
+def test_a_loop_that_only_labels_needs_no_torch():
+    code = "import sys, nnp_uq.workflows.label; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
