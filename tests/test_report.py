@@ -1,70 +1,43 @@
-import io
+"""What goes into a report, and the other pictures. The page itself is in test_report_page.py."""
+
 import json
 import re
+import shlex
 import shutil
+from itertools import combinations
+from pathlib import Path
 
 import ase.io
 import numpy as np
 import pytest
+from ase.calculators.emt import EMT
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.image import imread
-from playwright.sync_api import sync_playwright
 
 import nnp_uq
+from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.errors import InputError
 from nnp_uq.executors.executor import Executor
-from nnp_uq.reports.content import peaks
+from nnp_uq.reports.commands import command_line
+from nnp_uq.reports.figures import save_figure
+from nnp_uq.reports.thinning import peaks
 from tests.runs import column
-from tests.systems import cluster, crystal, labelled
+from tests.systems import cluster, crystal
 
-MARKUP = "<img src=x onerror=alert(1)><!--<script>$data"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    assert program, "these tests need Chromium on the PATH"
-    with sync_playwright() as driver:
-        flags = [*QUIET, "--enable-unsafe-swiftshader"]
-        yield driver.chromium.launch(executable_path=program, args=flags)
+RELEASED = Path(__file__).parent / "released" / "v1"
 
 
-@pytest.fixture
-def opened(browser):
-    """Opens a file, and afterwards holds it to no error, no dialog and no request."""
-    page, faults = browser.new_page(viewport={"width": 1300, "height": 1000}), []
-    page.set_default_timeout(120_000)
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-
-    def open_file(path, frame=0):
-        own = (path.as_uri(), "data:", "blob:")
-        page.on("request", lambda call: call.url.startswith(own) or faults.append(call.url))
-        page.goto(path.as_uri())
-        page.frames[frame].wait_for_function("window.player")
-        return page.frames[frame]
-
-    yield open_file
-    page.close()
-    assert not faults
+def data_of(source, folder, **options):
+    page = nnp_uq.report(source, folder / "page.html", overwrite=True, **options)
+    return json.loads(re.search(r'application/json">(.*?)</script>', page.read_text()).group(1))
 
 
-def data_of(path):
-    return json.loads(re.search(r'application/json">(.*?)</script>', path.read_text()).group(1))
-
-
-def picture(page):
-    return imread(io.BytesIO(page.locator("#viewer").screenshot()))[..., :3]
-
-
-def coloured_share(page):
-    return np.mean(np.ptp(picture(page), axis=-1) > 0.15)
+def series_of(data, key):
+    (chart,) = (chart for chart in data["charts"] if chart["key"] == key)
+    return {series["name"]: series for series in chart["series"]}
 
 
 @given(st.lists(st.floats(0, 9), min_size=1, max_size=60), st.integers(1, 20))
@@ -74,67 +47,107 @@ def test_thinning_keeps_the_peak_and_the_order(values, count):
     assert max(values[i] for i in kept) == max(values)
 
 
-def test_a_click_on_a_hand_off_shows_that_step(md, tmp_path, opened):
-    settings = {"reference": "emt", "tolerance": 0.15, "spot_checks": 0.05, "interval": 25}
-    summary = md(temperature=1200, steps=40, learning={"steps": 10}, **settings)
-    page = opened(nnp_uq.report(tmp_path / "run", tmp_path / "run.html"))
-    assert str(summary.verdict) in page.inner_text("header") and "0.15" in page.inner_text("h1")
-    assert page.locator(".chart .main-svg").count() >= 4 and "eV/Å" in page.inner_text("#key")
-    assert page.inner_text("#caption").startswith("step 0") and coloured_share(page) > 0.02
-    before = picture(page)
-
-    step = np.flatnonzero(column(tmp_path / "run", "purpose", str) == "handoff")[-1]
-    assert step % 25
-    marks = page.locator("#timeline .scatterlayer .trace").nth(2).locator(".point")
-    marks.last.click(force=True)
-    page.wait_for_function(f"byId('caption').textContent.startsWith('step {step}, hand-off')")
-    doubt = column(tmp_path / "run", "max_epistemic")[step]
-    assert f"epistemic {doubt:.3g}," in page.inner_text("#atom")
-    assert np.abs(picture(page) - before).mean() > 1e-3
-    page.select_option("#quantity", "aleatoric")
-    assert "aleatoric" in page.inner_text("#key")
-
-
-def test_markup_stays_text_in_a_notebook_too(model_file, tmp_path, opened):
-    frames = [labelled(crystal(seed)) for seed in range(3)]
-    frames[0].info["config_type"] = MARKUP + "</script>"
-    frames[0].arrays["class"] = np.array(["<b>a</b>", "unknown", "c", "c"])
-    ase.io.write(file := tmp_path / f"{MARKUP}.xyz", frames)
-    (tmp_path / "cell.html").write_text(nnp_uq.view(model_file, file)._repr_html_())
-    page = opened(tmp_path / "cell.html", frame=1)
-    assert page.inner_text("#caption") == f"frame 0, {MARKUP}</script>"
-    assert MARKUP in page.inner_text("#title") and coloured_share(page) > 0.005
-    page.select_option("#quantity", "class")
-    assert "<b>a</b>" in page.inner_text("#key") and not page.locator("img, #key b").count()
-
-
-def test_a_campaign_has_a_page(cli, tmp_path, emt_model_file, opened, monkeypatch):
-    monkeypatch.setattr("nnp_uq.executors.choice.Processes", lambda *_: Executor())
-    ase.io.write(start := tmp_path / "start.xyz", cluster(spread=0.03))
-    settings = {"steps": 40, "batch": 3, "rounds": 2, "walkers": 1, "learning": {"steps": 5}}
-    nnp_uq.learn(
-        tmp_path / "run", structures=start, model=emt_model_file, reference="emt", **settings
-    )
-    cli("report", "run", "-o", "run.html")
-    page = opened(tmp_path / "run.html")
-    assert "does not yet meet" in page.inner_text("h1") and coloured_share(page) > 0.02
-    page.click("#play")
-    page.wait_for_function("byId('caption').textContent.includes('round 2')")
-
-
 def test_a_thinned_page_keeps_the_peak_and_says_what_it_dropped(md, tmp_path, monkeypatch):
-    monkeypatch.setattr("nnp_uq.reports.of_md.MOST_POINTS", 10)
-    monkeypatch.setattr("nnp_uq.reports.content._MOST_FRAMES", 7)
+    monkeypatch.setattr("nnp_uq.reports.thinning.MOST_POINTS", 10)
+    monkeypatch.setattr("nnp_uq.reports.thinning.MOST_FRAMES", 7)
     md(steps=100, interval=1, temperature=900)
-    doubts = column(tmp_path / "run", "max_epistemic")
-    for name, torn in (("steps.csv", "101,40"), ("trajectory.xyz", "13\nProper")):
-        with (tmp_path / "run" / name).open("a") as file:  # As a run that is still going has them.
-            file.write(torn)
-    data = data_of(nnp_uq.report(tmp_path / "run", tmp_path / "run.html"))
-    assert max(data["timeline"]["uncertainty"]) == pytest.approx(doubts.max())
-    assert f"step {doubts.argmax()}" in [shot["caption"] for shot in data["shots"]]
-    assert "91 were dropped" in data["dropped"][0] and "94 were dropped" in data["dropped"][1]
-    assert "no verdict" in data["headline"]
+    doubts, data = column(tmp_path / "run", "max_epistemic"), data_of(tmp_path / "run", tmp_path)
+    line = series_of(data, "timeline")["worst atom"]
+    assert max(line["y"]) == pytest.approx(doubts.max())
+    assert data["shots"][data["opening"]["shot"]]["name"] == f"step {doubts.argmax()}"
+    assert "leaves out 91" in data["dropped"][0] and "leaves out 94" in data["dropped"][1]
+    for link in line["links"]:
+        assert ("stand_in" in link) == (data["shots"][link["shot"]]["name"] != link["name"])
+    assert "not been measured" in data["result"]["headline"]
+
+
+def test_a_run_of_format_1_shows_each_label_at_its_step(tmp_path):
+    run = Path(shutil.copytree(RELEASED / "run", tmp_path / "run"))
+    data, steps = data_of(run, tmp_path), np.flatnonzero(column(run, "source", str) == "reference")
+    names = [shot["name"] for shot in data["shots"] if "label" in shot["name"]]
+    assert len(steps) and [int(name.split()[1]) for name in names] == steps.tolist()
+    total, *parts = (row["count"] for row in data["result"]["calls"])
+    assert total == sum(parts) == json.loads((run / "summary.json").read_text())["reference_calls"]
+
+
+def test_a_script_has_a_page_whose_labels_of_equal_error_keep_their_own_frames(adaptive, tmp_path):
+    calculator, frames = adaptive(reference=EMT(), threshold=0.0, learn=False), []
+    for order in (np.arange(13), np.arange(13)[::-1]):
+        frames.append(cluster()[order])
+        calculator.get_forces(frames[-1])
+    for source in (tmp_path / "labels.db", tmp_path / "labels.run"):
+        data = data_of(source, tmp_path)
+        points = series_of(data, "errors")["hand-offs"]
+        assert points["y"][0] == pytest.approx(points["y"][1], rel=1e-3)
+        for link, atoms in zip(points["links"], frames, strict=True):
+            shown = data["shots"][link["shot"]]["positions"]
+            np.testing.assert_allclose(shown, atoms.positions.ravel(), atol=1e-3)
+    assert data["charts"][0]["x"]["name"] == "step" and "2 times" in data["result"]["details"][-1]
+
+
+def test_a_files_own_columns_do_not_pass_for_the_models(model_file, tmp_path):
+    atoms = crystal()
+    atoms.arrays["error"] = np.ones(len(atoms))
+    data = data_of(model_file, tmp_path, structures=atoms)
+    assert "error" not in data["shots"][0]["columns"] and not series_of(data, "errors")
+
+
+def test_the_next_step_of_a_campaign_takes_it_further(cli, emt_model_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("nnp_uq.executors.choice.Processes", lambda *_: Executor())
+    monkeypatch.setattr("nnp_uq.reports.of_rounds._MORE_ROUNDS", 1)
+    cluster(spread=0.03).write(start := tmp_path / "start.xyz")
+    settings = {"steps": 20, "batch": 2, "walkers": 1, "workers": 1, "learning": {"steps": 5}}
+    settings |= {"structures": start, "model": emt_model_file, "reference": "emt"}
+    nnp_uq.learn(run := tmp_path / "a $run", rounds=1, max_calls=2, **settings)
+    cli(*shlex.split(data_of(run, tmp_path)["result"]["next_step"]["command"])[1:], status=3)
+    assert series_of(data_of(run, tmp_path), "learning")["RMSE"]["x"] == [1, 2]
+
+
+def test_a_path_in_a_command_is_no_flag():
+    assert command_line("audit", Path("-a b"), "--checks", 3) == "nnp-uq audit './-a b' --checks 3"
+
+
+def test_the_backend_and_the_device_are_honoured(cli, model_file, tmp_path, monkeypatch):
+    used = []
+
+    class Watched(Evaluator):
+        def predict_frames(self, frames):
+            used.append((self.backend, self.device.type))
+            return super().predict_frames(frames)
+
+    monkeypatch.setattr("nnp_uq.reports.reporting.Evaluator", Watched)
+    nnp_uq.view(model_file, crystal(), backend="eager", device="cpu")
+    data_of(model_file, tmp_path, structures=crystal(), backend="native")
+    assert used == [("eager", "cpu"), ("native", "cpu")]
+    with pytest.raises(InputError, match="backend"):
+        nnp_uq.view(RELEASED / "run", backend="quick")
+    ase.io.write(tmp_path / "a.xyz", crystal())
+    assert (
+        "cuda"
+        in cli("report", model_file, "a.xyz", "-o", "a.html", "--device=cuda:99", status=1).lower()
+    )
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "scale"),
+    [
+        (0.0021, 0.0089, "log"),
+        (0.011, 0.019, "log"),
+        (2e-4, 0.03, "log"),
+        (-1045.1238, -1045.1231, "linear"),
+    ],
+)
+def test_the_labels_of_ticks_do_not_overlap(low, high, scale, tmp_path):
+    figure = Figure(figsize=(3, 2), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xscale=scale, xlim=(low, high))
+    if scale == "linear":
+        axes.ticklabel_format(useOffset=False)
+    save_figure(figure, tmp_path / "plot.png")
+    labels = [each for each in axes.get_xticklabels(which="both") if each.get_text()]
+    shown = [each for each in labels if low <= each.get_position()[0] <= high]
+    boxes = [each.get_window_extent() for each in shown]
+    assert len(boxes) >= 2 and not any(a.overlaps(b) for a, b in combinations(boxes, 2))
 
 
 def test_bad_sources_are_refused(model_file, tmp_path):

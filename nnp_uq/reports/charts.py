@@ -1,50 +1,94 @@
-"""The report's small charts, as Plotly's JSON. Plotly reads markup, so no user's text goes here."""
+"""The report's charts. Plotly reads markup, so no user's text goes into one."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
-from nnp_uq.reports.content import MOST_POINTS, Chart, peaks
+from scipy.special import chdtri
 
-Notes = Sequence[Mapping[str, Any]]
+from nnp_uq.reports import thinning
 
-KINDS = {
-    "handoff": "hand-offs",
-    "spot": "spot checks",
-    "audit": "audit",
-    "selected": "selected",
-    "file": "frames",
-}
-ERROR = "largest force error (eV/Å)"
+BLUE, ORANGE, GREEN, PINK, DARK = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#333333"
+# The length, in standard deviations of a component, that 90% of normal errors stay under.
+_GUIDE_RATIO = math.sqrt(chdtri(3, 0.1))
 
 
-def series(
-    name: str, x: Sequence[float], y: Sequence[float], mode: str = "markers"
-) -> dict[str, Any]:
-    kept = peaks(y, MOST_POINTS)
-    name += "" if len(kept) == len(y) else f" (the largest {len(kept):,} by stretch, of {len(y):,})"
-    return {"name": name, "mode": mode, "x": [x[i] for i in kept], "y": [y[i] for i in kept]}
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    unit: str = ""
+    is_logarithmic: bool = False
+    is_count: bool = False
 
 
-def chart(
-    title: str, axes: tuple[str, str], traces: Sequence[dict[str, Any]], empty: str, **more: Any
-) -> Chart:
-    traces = [trace for trace in traces if len(trace["x"])]
-    return {"title": title, "axes": axes, "traces": traces, "empty": empty, **more}
+UNCERTAINTY = Axis("largest uncertainty", "eV/Å", is_logarithmic=True)
+ERROR = Axis("largest force error", "eV/Å", is_logarithmic=True)
 
 
-def errors_against_uncertainty(notes: Notes, tolerance: float | None) -> Chart:
-    traces = []
-    for purpose, name in KINDS.items():
-        own = [each for each in notes if each.get("purpose") == purpose]
-        own = [each for each in own if {"epistemic", "error"} <= each.keys()]
-        traces.append(series(name, [n["epistemic"] for n in own], [n["error"] for n in own]))
-    return chart(
+class Point(NamedTuple):
+    """A click opens the frame of its `name`, or else the one nearest to `at` on the timeline."""
+
+    x: float | str
+    y: float
+    name: str
+    at: float | None
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    points: Sequence[Point]
+    colour: str = BLUE
+    style: Literal["points", "line", "both", "dashes", "bars"] = "points"
+    stand_in: str = "the nearest that the page holds"  # what a point without a frame shows
+
+    def thinned(self) -> "Series":
+        kept = thinning.peaks([point.y for point in self.points], thinning.MOST_POINTS)
+        return replace(self, points=[self.points[i] for i in kept])
+
+
+@dataclass(frozen=True)
+class Guide:
+    """The line y = height + slope × x, across the whole chart."""
+
+    name: str
+    height: float = 0.0
+    slope: float = 0.0
+
+
+@dataclass(frozen=True)
+class Chart:
+    key: str
+    title: str
+    meaning: str
+    x: Axis
+    y: Axis
+    series: Sequence[Series]
+    guides: Sequence[Guide] = ()
+    empty: str = ""  # said instead, if it has no point
+    sections: Sequence[tuple[float, str]] = ()  # where each begins, and its name
+
+
+def tolerance_line(tolerance: float | None) -> list[Guide]:
+    return [] if tolerance is None else [Guide("tolerance", tolerance)]
+
+
+def errors_against_uncertainty(series: Sequence[Series], tolerance: float | None) -> Chart:
+    return Chart(
+        "errors",
         "Predicted against true error",
-        ("largest epistemic uncertainty (eV/Å)", ERROR),
-        traces,
+        "One point for each frame, before the model learned it. If an atom's uncertainty is "
+        "right, its error is under the solid line nine times in ten, so the worst of many atoms "
+        "lies near the line. Far above it, the model was too sure.",
+        UNCERTAINTY,
+        ERROR,
+        series,
+        [
+            *tolerance_line(tolerance),
+            Guide(f"{_GUIDE_RATIO:.1f} × uncertainty", slope=_GUIDE_RATIO),
+        ],
         "No prediction has been held against a reference result.",
-        tolerance=tolerance,
-        logarithmic=(True, True),
     )
 
 
@@ -52,6 +96,15 @@ def time_spent(seconds: Mapping[str, float], rest: str) -> Chart:
     parts = {
         name: seconds[name] for name in ("reference", "training", "walking") if name in seconds
     }
-    parts[rest] = max(seconds.get("total", 0.0) - sum(parts.values()), 0.0)
-    bars = {"type": "bar", "name": "seconds", "x": list(parts), "y": list(parts.values())}
-    return chart("Where the time went", ("", "seconds"), [bars], "")
+    if "total" in seconds:
+        parts[rest] = max(seconds["total"] - sum(parts.values()), 0.0)
+    bars = [Point(name, value, f"{name} time", None) for name, value in parts.items()]
+    return Chart(
+        "time",
+        "Where the time went",
+        "By the clock, with every resume added up.",
+        Axis("part"),
+        Axis("time", "s"),
+        [Series("time", bars, style="bars", stand_in="as before")],
+        empty="No time has been recorded yet.",
+    )

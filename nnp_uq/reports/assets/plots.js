@@ -1,63 +1,177 @@
 "use strict";
-// The timeline and the small charts.
+// The charts. Plotly reads markup, so no user's text is given to it.
 
-const PLOT_OPTIONS = { responsive: true, displaylogo: false, displayModeBar: false };
-const SERIES_COLOURS = { "hand-offs": "#d55e00", "spot checks": "#009e73", audit: "#cc79a7", "error over the tolerance": "#d55e00" };
-const MARGIN = { l: 70, r: 10, t: 10, b: 45 };
+const PLOT_OPTIONS = { displayModeBar: false, doubleClick: "reset", showTips: false };
+const MARK_COLOUR = "#e6007e";
+const MODES = { points: "markers", line: "lines", both: "lines+markers", dashes: "lines" };
 
-// Plotly's own choice, every digit of a decade, makes the labels collide.
-function logarithmicTicks(values) {
-  const sorted = Float64Array.from(values.filter((value) => value > 0)).sort();
-  const span = sorted.at(-1) / sorted[0];
-  return span > 100 ? { dtick: 1 } : span > 4 ? { dtick: "D2" } : { nticks: 4 };
-}
-
-function layoutOf(axes, traces, logarithmic = []) {
-  const axis = (i) => ({
-    title: { text: axes[i], font: { size: 12 } },
-    zeroline: false,
-    ...(logarithmic[i] && { type: "log", tickformat: "~g", ...logarithmicTicks(traces.flatMap((trace) => trace["xy"[i]])) }),
-  });
-  return {
-    xaxis: axis(0),
-    yaxis: { ...axis(1), rangemode: "tozero" },
-    margin: MARGIN,
-    showlegend: true,
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-    colorway: ["#0072b2", "#333333"],
-  };
-}
-
-// A click picks the nearest point.
-async function drawTimeline(timeline, onPick) {
-  const { x, uncertainty, threshold, marks } = timeline;
-  const mode = x.length < 200 ? "lines+markers" : "lines";
-  const traces = [{ x, y: uncertainty, name: "largest atom", mode, line: { width: 1 }, marker: { size: 4 } }];
-  if (threshold.some((value) => value > 0)) {
-    traces.push({ x, y: threshold, name: "threshold", mode: "lines", hoverinfo: "skip", line: { width: 1, dash: "dash" } });
+// Room is left at both ends, so that no point lies on the edge.
+function spanOf(values, isLogarithmic) {
+  let [low, high] = [Infinity, -Infinity];
+  for (const value of values) {
+    if (value === null || (isLogarithmic && value <= 0)) continue;
+    const place = isLogarithmic ? Math.log10(value) : value;
+    [low, high] = [Math.min(low, place), Math.max(high, place)];
   }
-  for (const [name, [xs, ys]] of Object.entries(marks).filter(([, [xs]]) => xs.length)) {
-    traces.push({ x: xs, y: ys, name, mode: "markers", marker: { color: SERIES_COLOURS[name], size: 7 } });
-  }
-  const layout = layoutOf([timeline.axis, "epistemic (eV/Å)"], traces, [false, true]);
-  const plot = await Plotly.newPlot("timeline", traces, { ...layout, hovermode: "closest", hoverdistance: -1 }, PLOT_OPTIONS);
-  plot.on("plotly_click", (event) => onPick(event.points[0].x));
+  if (low > high) return [0, 1];
+  const margin = isLogarithmic ? Math.max(0.06 * (high - low), (0.5 - high + low) / 2) : 0.05 * (high - low) || 0.5;
+  return [low - margin, high + margin];
 }
 
-function markTimeline(x) {
-  const cursor = { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: "#6a3d9a", width: 2 } };
-  Plotly.relayout("timeline", { shapes: [cursor] });
+function axisOf(axis, values, mostTicks) {
+  const range = spanOf(values, axis.is_logarithmic);
+  const common = { title: { text: titleOf(axis), font: { size: 12 }, standoff: 6 }, range, zeroline: false, automargin: true, tickangle: 0 };
+  const span = range[1] - range[0];
+  if (axis.is_logarithmic) {
+    // Plotly's own choice, every digit of a decade, makes the labels collide.
+    const dtick = 3 * span <= mostTicks && span > 0.8 ? "D2" : span <= 0.8 ? undefined : Math.ceil(span / mostTicks);
+    return { ...common, type: "log", tickformat: "~g", dtick, nticks: 4 };
+  }
+  return { ...common, nticks: mostTicks + 1, ...(axis.is_count && { tickformat: ",d", ...(span < mostTicks && { dtick: 1 }) }) };
 }
 
-function drawChart(card, chart) {
-  add(card, "h2", chart.title);
-  if (!chart.traces.length) return add(card, "p", chart.empty, "empty");
-  const traces = chart.traces.map((trace) => ({ ...trace, marker: { color: SERIES_COLOURS[trace.name] } }));
-  if (chart.tolerance) {
-    const xs = traces.flatMap((trace) => trace.x).filter((value) => value !== null);
-    const [x, y] = [[Math.min(...xs), Math.max(...xs)], [chart.tolerance, chart.tolerance]];
-    traces.push({ x, y, name: "tolerance", mode: "lines", line: { color: "#888", dash: "dot" } });
+const rule = (x, line) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line });
+
+class Plot {
+  // `onPick` gets a point's link: its name, the frame to show, and why, if that is not its own.
+  constructor(card, chart, runName, onPick) {
+    Object.assign(this, { chart, onPick, ringed: "" });
+    add(card, "h2", chart.title);
+    if (chart.series.length) {
+      this.addLegend(add(card, "div", "", "legend row"));
+      this.element = add(card, "div", "", "chart");
+      addSaveButtons(add(card, "div", "", "save"), () => `${runName} ${chart.title}`, {
+        PNG: () => this.picture("png"),
+        SVG: () => this.picture("svg"),
+        CSV: () => csvAddress(this.rows()),
+      });
+    }
+    card.classList.toggle("empty", !chart.series.length);
+    add(card, "p", chart.series.length ? chart.meaning : chart.empty, "note");
   }
-  const layout = { ...layoutOf(chart.axes, traces, chart.logarithmic), showlegend: traces[0].type !== "bar" };
-  return Plotly.newPlot(add(card, "div", "", "chart"), traces, layout, PLOT_OPTIONS);
+
+  get hasBars() {
+    return this.chart.series[0].style === "bars";
+  }
+
+  // Plotly's own would take a third of a narrow chart.
+  addLegend(legend) {
+    for (const { name, mode, marker, line } of this.hasBars ? [] : this.traces()) {
+      const entry = add(legend, "span", name);
+      const sign = add(entry, "i", "", mode === "markers" ? "points" : "");
+      Object.assign(sign.style, { color: (marker ?? line).color, borderTopStyle: { solid: "solid", dash: "dashed", dot: "dotted" }[line.dash] });
+      entry.prepend(sign);
+    }
+  }
+
+  async draw() {
+    if (!this.element) return;
+    const ring = { symbol: "circle-open", size: 15, color: MARK_COLOUR, line: { width: 2 } };
+    const rings = { x: [], y: [], mode: "markers", marker: ring, hoverinfo: "skip" };
+    await Plotly.newPlot(this.element, [...this.traces(), ...(this.hasBars ? [] : [rings])], this.layout(), PLOT_OPTIONS);
+    this.element.on("plotly_click", ({ points: [point] }) => this.onPick(this.chart.series[point.curveNumber].links[point.pointNumber]));
+    new ResizeObserver(() => this.fit()).observe(this.element);
+  }
+
+  fit() {
+    const width = this.element.clientWidth;
+    if (width && width !== this.element.layout.width) Plotly.relayout(this.element, { width });
+  }
+
+  values(letter) {
+    return this.chart.series.flatMap((series) => series[letter]);
+  }
+
+  traces() {
+    const { chart } = this;
+    const value = (axis, letter) => `${axis.name}: ${withUnit(`%{${letter}:${axis.is_count ? ",d" : axis.unit === "ps" ? ".7~g" : ".3~g"}}`, axis.unit)}`;
+    const traces = chart.series.map(({ name, x, y, links, style, colour }) => ({
+      name,
+      x,
+      y,
+      hovertext: links.map((link) => capitalised(link.name)),
+      marker: { color: colour, ...(style !== "bars" && { size: style === "line" ? 4 : 7 }) },
+      ...(style === "bars"
+        ? { type: "bar", hovertemplate: `%{hovertext}<br>${value(chart.y, "y")}<extra></extra>` }
+        : {
+            mode: style === "line" && x.length < 200 ? MODES.both : MODES[style],
+            line: { color: colour, width: style === "line" ? 1 : 1.5, dash: style === "dashes" ? "dash" : "solid" },
+            hovertemplate: `<b>%{hovertext}</b>, ${name}<br>${value(chart.x, "x")}<br>${value(chart.y, "y")}<extra></extra>`,
+          }),
+    }));
+    const ends = spanOf(this.values("x"), chart.x.is_logarithmic).map((end) => (chart.x.is_logarithmic ? 10 ** end : end));
+    const guides = chart.guides.map(({ name, height, slope }) => ({
+      name,
+      x: ends,
+      y: ends.map((x) => height + slope * x),
+      mode: "lines",
+      hoverinfo: "skip",
+      line: { color: "#555", width: 1.2, dash: slope ? "solid" : "dot" },
+    }));
+    return [...traces, ...guides];
+  }
+
+  layout() {
+    const { chart } = this;
+    const width = this.element.clientWidth;
+    // Every guide is in view: a level one wholly, and a sloping one at its middle.
+    const middle = 10 ** spanOf(this.values("x"), true).reduce((low, high) => (low + high) / 2);
+    const heights = [...this.values("y"), ...chart.guides.map(({ height, slope }) => height + slope * middle), 0];
+    return {
+      width,
+      height: this.element.clientHeight,
+      xaxis: this.hasBars ? { type: "category", automargin: true } : axisOf(chart.x, [...this.values("x"), ...chart.sections.map(([at]) => at)], 5),
+      yaxis: axisOf(chart.y, heights, 7),
+      ...this.sections(),
+      margin: { l: 50, r: 12, t: chart.sections.length ? 20 : 8, b: 40 },
+      font: { size: 11 },
+      showlegend: false,
+      hovermode: "closest",
+      hoverdistance: 40,
+      hoverlabel: { bgcolor: "white", font: { size: 11, color: "#1d2329" }, align: "left" },
+    };
+  }
+
+  // A rule where each begins, and as many of their names as there is room for.
+  sections() {
+    const { sections } = this.chart;
+    const every = Math.ceil(sections.length / 6);
+    return {
+      shapes: sections.map(([at]) => rule(at, { color: "#ccd2d8", width: 1 })),
+      annotations: sections
+        .filter((_, index) => index % every === 0)
+        .map(([x, text]) => ({ x, text, y: 1, yref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false })),
+    };
+  }
+
+  // The timeline gets a cursor. Other charts ring the points that are this very frame.
+  follow(shot, at) {
+    if (!this.element || this.hasBars) return;
+    if (this.chart.key === "timeline") {
+      Plotly.relayout(this.element, { shapes: [...this.sections().shapes, rule(at, { color: MARK_COLOUR, width: 1.5 })] });
+      return;
+    }
+    const own = this.chart.series.flatMap(({ x, y, links }) =>
+      links.flatMap((link, i) => (link.shot === shot && !link.stand_in ? [[x[i], y[i]]] : [])),
+    );
+    if (String(own) === this.ringed) return;
+    this.ringed = String(own);
+    Plotly.restyle(this.element, { x: [own.map(([x]) => x)], y: [own.map(([, y]) => y)] }, this.element.data.length - 1);
+  }
+
+  // As it is zoomed now, without the cursor and rings.
+  picture(format) {
+    const { xaxis, yaxis, width } = this.element.layout;
+    const legend = { orientation: "h", x: 0, y: 1, yanchor: "bottom" };
+    const dressing = { title: { text: this.chart.title }, showlegend: !this.hasBars, legend, margin: { l: 60, r: 20, t: 80, b: 50 } };
+    const layout = { ...this.layout(), xaxis, yaxis, ...dressing };
+    const size = { width: Math.max(width, 600), height: 420, scale: format === "png" ? 3 : 1 };
+    return Plotly.toImage({ data: this.traces(), layout: structuredClone(layout) }, { format, ...size });
+  }
+
+  rows() {
+    const { chart } = this;
+    const points = chart.series.flatMap(({ name, x, y, links }) => links.map((link, i) => [name, link.name, x[i], y[i]]));
+    return [["series", "point", titleOf(chart.x), titleOf(chart.y)], ...points];
+  }
 }

@@ -1,0 +1,101 @@
+"""A run's labels as the page shows them: counted by purpose, as points, and as frames."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nnp_uq.data.records import Label
+from nnp_uq.reports import charts
+from nnp_uq.reports.charts import Chart, Point, Series
+from nnp_uq.reports.content import Calls
+from nnp_uq.reports.shots import Shot, force_errors
+
+
+class Kind(NamedTuple):
+    one: str
+    many: str
+    meaning: str
+    colour: str = charts.DARK
+
+
+_KINDS = {
+    "given": Kind("given structure", "given structures", "that you asked to have labelled"),
+    "start": Kind("starting structure", "starting structures", "the first that a new model learns"),
+    "rattled": Kind("rattled copy", "rattled copies", "of the start, shaken to teach a new model"),
+    "handoff": Kind("hand-off", "hand-offs", "steps too uncertain to trust", charts.ORANGE),
+    "spot": Kind("spot check", "spot checks", "trusted steps, drawn at random", charts.GREEN),
+    "confirm": Kind("confirmation", "confirmations", "that the script asked for", charts.BLUE),
+    "selected": Kind(
+        "selected frame", "selected frames", "the walkers' most uncertain", charts.BLUE
+    ),
+    "check": Kind("repeat", "repeats", "of a known label, to test the level of theory"),
+    "suspect": Kind("suspect result", "suspect results", "absurd, so kept aside and never used"),
+    "audit": Kind(
+        "audit check", "audit checks", "saved frames, drawn at random later", charts.PINK
+    ),
+}
+
+
+def kind_of(purpose: str) -> Kind:
+    return _KINDS.get(purpose, Kind(purpose, purpose, ""))
+
+
+def calls_table(calls: Mapping[str, int], audit_calls: int = 0) -> list[Calls]:
+    """The total comes first, and is the sum of the rest."""
+    counts = {purpose: count for purpose, count in {**calls, "audit": audit_calls}.items() if count}
+    if not (total := sum(counts.values())):
+        return []
+    name = "reference call" if total == 1 else "reference calls"
+    rows = [Calls(total, name, "each result is a label", is_total=True)]
+    for purpose, count in sorted(counts.items(), key=lambda item: -item[1]):
+        kind = kind_of(purpose)
+        rows.append(Calls(count, kind.one if count == 1 else kind.many, kind.meaning))
+    return rows
+
+
+class Placed(NamedTuple):
+    """A label, with its name in the page and its place on the timeline."""
+
+    label: Label
+    name: str
+    at: float
+
+    @property
+    def uncertainty(self) -> float:
+        return self.label.miss.epistemic if self.label.miss else float("nan")
+
+    @property
+    def error(self) -> float:
+        return self.label.miss.error if self.label.miss else float("nan")
+
+    def point(self, x: float, y: float) -> Point:
+        return Point(x, y, self.name, self.at)
+
+    def shot(self) -> Shot:
+        """With the uncertainties from before the label was learned, if there was a model."""
+        query, remark = self.label.query, kind_of(self.label.query.purpose).one
+        if self.label.miss:
+            remark += f", largest force error {self.error:.3g} eV/Å"
+        columns = {}
+        if forecast := query.forecast:
+            errors = force_errors(forecast.forces, self.label.frame.forces)
+            columns = {
+                "epistemic": forecast.epistemic,
+                "aleatoric": forecast.aleatoric,
+                "error": errors,
+            }
+        return Shot.of(self.name, self.at, remark, query.atoms, **columns)
+
+
+def by_purpose(labels: Sequence[Placed]) -> dict[Kind, list[Placed]]:
+    groups: dict[Kind, list[Placed]] = {}
+    for each in labels:
+        groups.setdefault(kind_of(each.label.query.purpose), []).append(each)
+    return groups
+
+
+def errors_chart(labels: Sequence[Placed], tolerance: float | None) -> Chart:
+    series = [
+        Series(kind.many, [each.point(each.uncertainty, each.error) for each in own], kind.colour)
+        for kind, own in by_purpose([each for each in labels if each.label.miss]).items()
+    ]
+    return charts.errors_against_uncertainty(series, tolerance)

@@ -1,0 +1,99 @@
+"""The top of the page of an `md` run or a script: what was measured, and what to do next."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nnp_uq.reports.commands import command_line
+from nnp_uq.reports.content import Figure, NextStep, Result, Tone, state_of, two_digits
+from nnp_uq.reports.labels import calls_table
+from nnp_uq.runs.conclusion import Conclusion
+from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.summary import Summary
+from nnp_uq.uncertainty.accuracy import Accuracy
+
+_TERMS = (
+    "The reference is the method, such as DFT, that the model stands in for. A trusted step is "
+    "one that the model was sure enough of to take. A step is over the tolerance if the force on "
+    "any free atom is off by more."
+)
+
+
+def result_of(folder: RunFolder, settings: Mapping[str, Any], summary: Summary) -> Result:
+    is_script = settings["command"] == "script"
+    conclusion = Conclusion.of(summary, folder)
+    if is_script:
+        progress = f"A script asked for forces {summary.steps + 1:,} times, each a step here."
+    else:
+        progress = f"{summary.steps:,} of {settings['steps']:,} steps. "
+        progress += state_of(summary.status, summary.reason)
+    measured = conclusion.accuracy
+    if accuracy := summary.accuracy:  # Its figures are in the tiles.
+        basis = (
+            f"Measured by {accuracy.checks:,} random checks of {accuracy.steps:,} trusted steps."
+        )
+        measured = measured.replace(str(accuracy), basis)
+    details = [measured, conclusion.bound, conclusion.familiarity, progress]
+    advised = NextStep(f"{conclusion.advice}:", conclusion.command) if conclusion.command else None
+    return Result(
+        *_headline(summary, conclusion),
+        _figures(accuracy) if accuracy else [],
+        [sentence for sentence in details if sentence],
+        calls_table(summary.calls, summary.audit_calls),
+        advised if is_script else _repair(folder, settings, summary, conclusion) or advised,
+        _TERMS,
+    )
+
+
+def _headline(summary: Summary, conclusion: Conclusion) -> tuple[Tone, str]:
+    verdict, accuracy = summary.verdict, summary.accuracy
+    if verdict and verdict.result == "violated":
+        return "bad", f"The forces did not keep to the tolerance of {verdict.tolerance:g} eV/Å."
+    if verdict and verdict.result == "held":
+        return "good", f"The forces kept to the tolerance of {verdict.tolerance:g} eV/Å."
+    if conclusion.is_alarming:
+        return "bad", "Part of this run was unfamiliar to the model."
+    if accuracy is None:
+        return "open", "The accuracy of this run has not been measured."
+    measured = f"The force RMSE is about {two_digits(1000 * accuracy.force_rmse)} meV/Å."
+    unproven = verdict and f" The tolerance of {verdict.tolerance:g} eV/Å is not yet proven."
+    return "open", measured + (unproven or "")
+
+
+def _figures(accuracy: Accuracy) -> list[Figure]:
+    def figure(name: str, key: str, factor: float, unit: str, meaning: str) -> Figure:
+        value, (low, high) = getattr(accuracy, key), getattr(accuracy, f"{key}_interval")
+        value, low, high = (two_digits(factor * each) for each in (value, low, high))
+        return Figure(name, f"{value}{unit}", f"95% interval: {low} to {high}. {meaning}")
+
+    over = f"Trusted steps with an atom's force off by over {accuracy.tolerance:g} eV/Å"
+    return [
+        figure("Force RMSE", "force_rmse", 1000, " meV/Å", "Root-mean-square error of a component"),
+        figure("Energy RMSE", "energy_rmse", 1000, " meV/atom", "Against the reference"),
+        figure("Over the tolerance", "missed_share", 100, "%", over),
+    ]
+
+
+def _repair(
+    folder: RunFolder, settings: Mapping[str, Any], summary: Summary, conclusion: Conclusion
+) -> NextStep | None:
+    """What comes before more checks."""
+    again = "md", "--config", folder.settings, "-o"
+    beside = Path(f"{folder.path if folder.path.name else folder.path.resolve()}-again")
+    verdict = summary.verdict
+    is_violated = verdict is not None and verdict.result == "violated"
+    is_held = verdict is not None and verdict.result == "held"
+    if settings["reference"] is None and (is_violated or (conclusion.is_alarming and not is_held)):
+        why = "Repeat the run with a reference, naming your level of theory for REF:"
+        return NextStep(why, command_line(*again, beside, "--reference", "REF"))
+    if verdict and is_violated:
+        why = "Repeat the run with a smaller tolerance, so that it hands off sooner:"
+        return NextStep(why, command_line(*again, beside, "--tolerance", verdict.tolerance / 2))
+    if summary.status in ("running", "paused", "interrupted"):
+        why = (
+            "If it is no longer running, resume it:"
+            if summary.status == "running"
+            else "Resume it:"
+        )
+        return NextStep(why, command_line(*again, folder.path))
+    return None
