@@ -8,7 +8,7 @@ from ase import Atoms, units
 from ase.data import atomic_masses
 
 from nnp_uq.data.source import Source
-from nnp_uq.data.state import STATE_KEYS, State, declare, declared_state
+from nnp_uq.data.state import STATE_KEYS, State, declare
 from nnp_uq.errors import InputError
 
 # An occupancy that is this close to 1 is 1, rounded.
@@ -46,9 +46,9 @@ def _folded(keys: tuple[str, ...]) -> dict[str, str]:
 def _adopt_state(atoms: Atoms, source: Source) -> None:
     is_bare = "spin" in atoms.info
     declare(atoms, State())
-    charge, spin = declared_state(atoms)
+    charge, spin = atoms.info.get("charge", 0), atoms.info.get("spin")
     is_molecule = not atoms.pbc.any()
-    if is_bare and spin and is_molecule and (atoms.numbers.sum() - (charge or 0) - spin) % 2:
+    if is_bare and spin and is_molecule and (atoms.numbers.sum() - charge - spin) % 2:
         source.note(
             "its spin does not fit its number of electrons. Here spin is N↑ − N↓: "
             "if it is a multiplicity, give --multiplicity-key spin"

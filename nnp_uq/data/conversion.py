@@ -27,8 +27,10 @@ def convert_units(atoms: Atoms, source: Source) -> None:
         return
     if not (flags or keys or source.customary_units):
         return
-    declarations = {key: _declared(atoms.info[key], kind, source) for key, kind in keys.items()}
-    units = {kind: unit for each in declarations.values() for kind, unit in each.items()}
+    units: dict[str, str] = {}
+    for key, kind in keys.items():
+        units |= _declared(atoms.info.pop(key), kind, source)
+    declared = {q: units[q] for q in QUANTITIES if q in units and q != "length"}
     for quantity, unit in flags.items():
         if factor(own := units.setdefault(quantity, unit), quantity) != factor(unit, quantity):
             source.note(f"it declares its {quantity} in {own}, which overrules --{quantity}-unit")
@@ -39,9 +41,12 @@ def convert_units(atoms: Atoms, source: Source) -> None:
             f"If that is wrong, give {' and '.join(f'--{q}-unit' for q in assumed)}"
         )
     converted = _scale(atoms, {**units, **{str(q): unit for q, unit in assumed.items()}}, source)
-    for key, declared in declarations.items():
-        if converted & declared.keys():  # Or it is about a label whose name we were not given.
-            del atoms.info[key]
+    for quantity, unit in declared.items():
+        if quantity not in converted and factor(unit, quantity) != 1:
+            source.note(
+                f"it declares its {quantity} in {unit}, but no such label is found to convert: "
+                f"if there is one, name it with --{quantity}-key"
+            )
 
 
 @lru_cache(maxsize=256)
@@ -71,7 +76,7 @@ def _declared(value: object, kind: str | None, source: Source) -> dict[str, str]
 def _scale(atoms: Atoms, units: Mapping[str, str], source: Source) -> set[str]:
     """Returns the kinds that it found."""
     named = {getattr(source.settings, f"{kind}_key"): kind for kind in SPELLINGS}
-    converted, results = {"length"}, dict(results_of(atoms))
+    converted, results = set[str](), dict(results_of(atoms))
     for fields in (atoms.info, atoms.arrays, results):
         for name, value in fields.items():
             kind = named.get(name) or KINDS.get(name.lower())

@@ -1,5 +1,6 @@
 """A structure's charge and spin: what it declares, and what a label was computed in."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,8 +64,8 @@ def declare(atoms: Atoms, state: State) -> None:
 
 
 def _whole(key: str, value: Any) -> int:
-    is_number = isinstance(value, int | float | np.number) and np.isfinite(value)
-    if not is_number or isinstance(value, bool) or abs(value - round(float(value))) > _ROUNDING:
+    is_number = isinstance(value, int | float | np.integer | np.floating) and math.isfinite(value)
+    if not is_number or isinstance(value, bool) or abs(math.remainder(value, 1)) > _ROUNDING:
         raise InputError(f"the structure's {key} must be a whole number, not {value}")
     return round(float(value))
 

@@ -48,7 +48,10 @@ def read_dump(source: Source) -> list[Atoms]:
     text = re.sub(r"(?m)^(ITEM: ATOMS(?=.* (?:type|element)\b).*) mass\b", r"\1 d_mass", text)
     structures = list(ase.io.iread(io.StringIO(text), ":", "lammps-dump-text", units=style))
     has_names = bool(re.search(r"(?m)^ITEM: ATOMS.* element\b", text))
-    for atoms in structures:
+    counts = re.findall(r"ITEM: NUMBER OF ATOMS\s+(\d+)", text)
+    for index, (atoms, count) in enumerate(zip(structures, counts, strict=True)):
+        if len(atoms) != int(count):
+            raise InputError(f"{source.origin(index)}: the file is truncated")
         velocities, masses = atoms.get_velocities(), atoms.arrays.pop("d_mass", None)
         if (kinds := atoms.arrays.get("type")) is None:
             if not has_names:

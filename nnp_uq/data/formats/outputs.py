@@ -1,8 +1,10 @@
 """Programs' outputs that ASE reads, with what it overlooks: failed SCF cycles, charge and spin."""
 
 import io
+import math
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import ase.io
@@ -12,6 +14,7 @@ from ase.io.aims import read_aims_output
 from nnp_uq.data.fields import results_of, set_results
 from nnp_uq.data.source import Source, listed
 from nnp_uq.data.xyz import open_text
+from nnp_uq.errors import InputError
 
 
 class Program(NamedTuple):
@@ -65,8 +68,10 @@ def read_output(source: Source, form: str) -> list[Atoms]:
     structures, failed = [], []
     # ASE stops at the end of the first of Gaussian's jobs.
     for job in re.split(r"Normal termination of Gaussian.*", text):
-        frames = _frames(job, form)
-        failed += _per_frame(_failed_steps(job, program), frames, "energy")
+        frames, faults = _frames(job, form), _failed_steps(job, program)
+        if form == "espresso-out":
+            faults = [any(each) for each in zip_longest(faults, _short_of_threshold(job))]
+        failed += _per_frame(faults, frames, "energy")
         for key in ("charge", "multiplicity"):
             _declare(frames, key, getattr(program, key), job, source)
         if form == "gaussian-out":
@@ -90,9 +95,32 @@ def drop_unconverged(structures: Sequence[Atoms], failed: Sequence[bool], source
 
 
 def _frames(text: str, form: str) -> list[Atoms]:
-    if form == "aims-output":  # Its steps are sound even if the job ran out of time.
-        return list(read_aims_output(io.StringIO(text), slice(None), non_convergence_ok=True))
-    return list(ase.io.iread(io.StringIO(text), ":", form))
+    # ASE would look for the bands of pw.x's failed step, and lose the steps before it.
+    file = io.StringIO(
+        re.sub(r"End of self-consistent calculation(?=\s+convergence NOT)", "", text)
+    )
+    stopped = InputError("its SCF did not converge, so it holds no label")
+    has_failure = re.search(PROGRAMS[form].failure, text)
+    try:
+        if form == "aims-output":  # Its steps are sound even if the job ran out of time.
+            frames = list(read_aims_output(file, slice(None), non_convergence_ok=True))
+        else:
+            frames = list(ase.io.iread(file, ":", form))
+    except Exception as error:
+        if has_failure:
+            raise stopped from error
+        raise
+    if has_failure and not frames:
+        raise stopped
+    return frames
+
+
+def _short_of_threshold(text: str) -> list[bool]:
+    """With scf_must_converge off, pw.x says of every cycle that it converged."""
+    asked = re.findall(r"(?m)^\s+(?:scf )?convergence threshold\s*=\s*(\S+)", text)
+    reached = re.findall(r"(?m)^!.*\n(?:.*\n){0,2}?.*scf accuracy\s*<\s*(\S+)", text)
+    # Twice, since both are printed with few digits.
+    return [float(each) > 2 * max(map(float, asked), default=math.inf) for each in reached]
 
 
 def _failed_steps(text: str, program: Program) -> list[bool]:
