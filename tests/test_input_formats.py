@@ -60,6 +60,13 @@ def test_a_state_that_cannot_be(tmp_path, keys, cause):
         structures(edited(tmp_path, "water.xyz", "3\n\n", f"3\n{keys}\n"))
 
 
+def test_the_state_in_a_programs_input(tmp_path):
+    gjf = written(tmp_path / "a.gjf", "#P PBEPBE/def2SVP\n\noxide\n\n-2 3\nO 0.0 0.0 0.0\n\n")
+    coord = written(tmp_path / "coord", "$coord\n 0 0 0 o\n$eht charge=-2 unpaired=2\n$end\n")
+    for path in (gjf, coord):
+        assert structures(path)[0].info == {"charge": -2, "spin": 2}
+
+
 def test_a_spin_that_is_a_multiplicity(tmp_path, caplog):
     path = edited(tmp_path, "water.xyz", "3\n\n", "3\ncharge=0 spin=1\n")
     assert structures(path, multiplicity_key="spin")[0].info["spin"] == 0 and not caplog.text
@@ -374,6 +381,83 @@ def test_gpaws_label_is_its_free_energy(tmp_path):
     assert read(written(tmp_path / "gpaw.txt", text))[0].energy == pytest.approx(-3.6)
 
 
+CP2K_START = """\
+ DBCSR| CPU Multiplication driver   XSMM
+ CP2K| version string:   CP2K version 7.1
+ CELL| Vector a [angstrom]:   4.000   0.000   0.000
+ CELL| Vector b [angstrom]:   0.000   4.000   0.000
+ CELL| Vector c [angstrom]:   0.000   0.000   5.000
+ DFT| Multiplicity   2
+ DFT| Charge   1
+  1. Atomic kind: H1   Number of atoms:   2
+   Atom Kind Element   X   Y   Z
+      1    1 H     1   0.0   0.0   0.0
+      2    1 H     1   0.0   0.0   1.0
+
+"""
+CP2K_FORCES = """\
+ ATOMIC FORCES in [a.u.]
+
+ # Atom   Kind   Element   X   Y   Z
+      1      1      H   0.0   0.0   0.01
+      2      1      H   0.0   0.0  -0.01
+ SUM OF ATOMIC FORCES   0.0   0.0   0.0
+"""
+
+
+def cp2k_step(energy, outcome="converged"):
+    return f" *** SCF run {outcome} ***\n ENERGY| Total FORCE_EVAL ( QS ) energy [a.u.]: {energy}\n"
+
+
+def assert_hydrogen_cation(frame, energy=-0.6, height=5):
+    assert frame.energy == pytest.approx(energy * units.Hartree)
+    assert frame.forces[0, 2] == pytest.approx(0.514221, rel=1e-5)
+    assert frame.atoms.cell[2, 2] == pytest.approx(height) and str(frame.atoms.symbols) == "H2"
+    assert (frame.atoms.info["charge"], frame.atoms.info["spin"]) == (1, 1)
+
+
+def test_cp2ks_output(tmp_path):
+    text = CP2K_START + " POISSON| Periodicity   XY\n" + cp2k_step(-0.6) + CP2K_FORCES
+    (frame,) = read(written(tmp_path / "a.out", text))
+    assert_hydrogen_cation(frame)
+    assert frame.atoms.pbc.tolist() == [True, True, False]
+    with pytest.raises(InputError, match="SCF did not converge"):
+        read(written(tmp_path / "a.out", text.replace("run converged", "run NOT converged")))
+
+
+def test_a_cp2k_run(tmp_path):
+    def frames(first, second):
+        return "".join(
+            f"2\n i = {i}, time = {i}.0, E = {energy}\nH 0 0 {first}\nH 0 0 {second}\n"
+            for i, energy in enumerate((-0.6, -0.5, -0.61))
+        )
+
+    steps = cp2k_step(-0.6) + cp2k_step(-0.5, "NOT converged") + cp2k_step(-0.61)
+    written(tmp_path / "a.log", CP2K_START + " MD| Ensemble type   NPT_I\n" + steps)
+    written(tmp_path / "a-pos-1.xyz", frames(0, 1))
+    with pytest.raises(InputError, match=r"no a-frc-1\.xyz"):
+        read(tmp_path)
+    written(tmp_path / "a-frc-1.xyz", frames(0.01, -0.01))
+    with pytest.raises(InputError, match="no cell for step 0"):
+        read(tmp_path)
+    written(tmp_path / "a-1.cell", "".join(f"{i} 0 4 0 0 0 4 0 0 0 {5 + i} 80\n" for i in range(3)))
+    first, last = read(tmp_path)
+    assert_hydrogen_cation(first)
+    assert_hydrogen_cation(last, -0.61, 7)
+    written(tmp_path / "a-frc-1.xyz", frames(0.01, 0))
+    assert read(tmp_path)[0].forces is None
+
+
+def test_an_older_cp2k_run_with_its_forces_in_the_log(tmp_path):
+    summary = (
+        " ****\n INITIAL POTENTIAL ENERGY[hartree] = -0.6\n INITIAL CELL LNTHS[bohr] = 8 8 8\n"
+        " INITIAL CELL ANGLS[deg] = 90 90 90\n ****\n"
+    )
+    written(tmp_path / "a.log", CP2K_START + cp2k_step(-0.6) + CP2K_FORCES + summary)
+    written(tmp_path / "a-pos-1.xyz", "2\n i = 0, time = 0.0, E = -0.6\nH 0 0 0\nH 0 0 1\n")
+    assert_hydrogen_cation(*read(tmp_path))
+
+
 @pytest.mark.parametrize("form", ["npy", "raw", "hdf5", "npy/mixed"])
 def test_deepmd(tmp_path, form):
     system = dpdata.LabeledSystem()
@@ -398,6 +482,7 @@ def test_deepmd(tmp_path, form):
         ("a.xyz", "1 argon\n 1 Ar 0.0 0.0 0.0 5\n", "Tinker"),
         ("a.xyz", "1\n# CELL(abcABC): 9 9 9 90 90 90 positions{atomic_unit}\nH 0 0 0\n", "i-PI"),
         ("a-frc-1.xyz", "1\n i = 0, E = -0.5\nH 0 0 0\n", "CP2K's forces"),
+        ("a.json", '{"@module": "pymatgen.core"}', "another layout"),
         ("a.npz", "PK", "NumPy"),
         ("log.lammps", "LAMMPS (29 Aug 2024)\n", "LAMMPS log"),
         ("a.out", "some program\n", "no known format"),
@@ -421,6 +506,9 @@ def test_a_name_or_a_comment_does_not_change_the_format(tmp_path):
     text = (INPUTS / "water.xyz").read_text().replace("3\n\n", "3\nfrom GAMESS\n")
     for name in ("POSCAR.xyz", "from_OUTCAR.xyz", "mysql.XYZ"):
         assert symbols(written(tmp_path / name, text)) == ["O H H"]
+    numbered = "1\nProperties=id:I:1:species:S:1:pos:R:3:type:I:1\n1 Pt 0.0 0.0 0.0 1\n"
+    assert symbols(written(tmp_path / "a.xyz", numbered)) == ["Pt"]
+    assert symbols(saved(tmp_path / "POSCAR.Pt", bulk("Pt"))) == ["Pt"]
     with pytest.raises(InputError, match="with pos:R:3"):
         structures(edited(tmp_path, "zero_weight.xyz", ":pos:", ":place:"))
     assert np.ptp(structures(edited(tmp_path, "zero_weight.xyz", ":pos:", ":coords:"))[0].positions)

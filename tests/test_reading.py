@@ -8,7 +8,8 @@ from ase.stress import voigt_6_to_full_3x3_stress
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nnp_uq.data.labels import LabelKeys, read_frames
+from nnp_uq.data.labels import read_frames
+from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.structures import read_structures
 from nnp_uq.errors import InputError
 from nnp_uq.settings import read_yaml
@@ -28,7 +29,7 @@ def text(tmp_path_factory):
 def read(path, content=None, **keys):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_frames([path], LabelKeys(**keys))
+    return read_frames([path], ReadSettings(**keys))
 
 
 def assert_whole(frames):

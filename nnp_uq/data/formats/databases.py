@@ -1,10 +1,14 @@
 """Label stores, and ASE databases that others have made."""
 
+import json
+
 import ase.db
 from ase import Atoms
 
+from nnp_uq.data.formats.recognising import unread
 from nnp_uq.data.source import Source
 from nnp_uq.data.store import LabelStore, is_database
+from nnp_uq.data.xyz import open_text
 from nnp_uq.errors import InputError
 
 
@@ -20,6 +24,11 @@ def read_sqlite(source: Source) -> list[Atoms]:
 
 
 def read_json(source: Source) -> list[Atoms]:
+    with open_text(source.path) as text:
+        content = json.load(text)
+    if not (isinstance(content, dict) and "ids" in content):
+        how = "load it (pymatgen's with AseAtomsAdaptor) and write it to extended XYZ with ASE"
+        raise unread(source.path, "JSON in another layout than ASE's", how)
     return _read_rows(source, "json")
 
 

@@ -1,4 +1,4 @@
-"""CIF, PDB, GRO and SDF, of which ASE guesses elements or drops frames."""
+"""Structure files of which ASE guesses the elements, or drops frames or the charge."""
 
 import io
 import re
@@ -8,6 +8,7 @@ import ase.io
 import numpy as np
 from ase import Atoms
 from ase.io.cif import CIFBlock, parse_cif
+from ase.io.gaussian import GaussianConfiguration
 
 from nnp_uq.data.conventions import FULL_OCCUPANCY
 from nnp_uq.data.source import ELEMENTS, Source
@@ -123,6 +124,24 @@ def _sdf_record(record: str, source: Source) -> Atoms:
         atoms.set_masses(masses)
         source.note("its isotopes are given their mass numbers as masses")
     return atoms
+
+
+def read_gaussian_input(source: Source) -> list[Atoms]:
+    with open_text(source.path) as text:
+        job = GaussianConfiguration.parse_gaussian_input(text)
+    atoms, parameters = job.get_atoms(), job.get_parameters()
+    atoms.info.update({key: parameters[key] for key in ("charge", "mult") if key in parameters})
+    return [atoms]
+
+
+def read_turbomole(source: Source) -> list[Atoms]:
+    """xtb keeps the state in it."""
+    with open_text(source.path) as file:
+        atoms = _read(text := file.read(), "turbomole")
+    for key, name, group in (("charge", "charge", "chrg"), ("spin", "unpaired", "spin")):
+        if found := re.search(rf"(?m)^\$(?:eht.*{name}=|{group})\s*([-+]?\d+)", text):
+            atoms.info[key] = int(found[1])
+    return [atoms]
 
 
 def _element(name: str, residue: str, source: Source) -> str:

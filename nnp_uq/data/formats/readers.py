@@ -10,7 +10,7 @@ from ase import Atoms
 from ase.io.formats import ioformats
 from ase.io.runner.runneratoms import Units
 
-from nnp_uq.data.formats import databases, lammps, molecules, outputs, through_dpdata, vasp
+from nnp_uq.data.formats import cp2k, databases, lammps, molecules, outputs, through_dpdata, vasp
 from nnp_uq.data.formats.recognising import format_of
 from nnp_uq.data.source import Source
 from nnp_uq.data.xyz import open_text, parse_xyz_frame, split_xyz
@@ -23,7 +23,7 @@ def read_format(source: Source) -> list[Atoms]:
     try:
         if path.is_dir():
             form = "a folder of data"
-            return through_dpdata.read_folder(source)
+            return _read_folder(source)
         form = format_of(path)
         source.fixes_units = form not in _OPEN_UNITS
         with _libraries_heard(source):
@@ -57,6 +57,17 @@ def _libraries_heard(source: Source) -> Iterator[None]:
             source.note(" ".join(str(each.message).split()))
 
 
+def _read_folder(source: Source) -> list[Atoms]:
+    if systems := sorted(path.parent for path in source.path.rglob("type.raw")):
+        return through_dpdata.read_deepmd(systems, source)
+    if any(source.path.glob(cp2k.POSITIONS)):
+        return cp2k.read_run(source)
+    raise InputError(
+        f"{source.path} is a folder, and holds neither DeePMD's data nor a CP2K run: "
+        "name a file of structures"
+    )
+
+
 def _read_with_ase(source: Source, form: str) -> list[Atoms]:
     if form in outputs.PROGRAMS:
         return outputs.read_output(source, form)
@@ -70,7 +81,10 @@ def _read_xyz(source: Source) -> list[Atoms]:
     texts = enumerate(split_xyz(source.path))
     structures = [parse_xyz_frame(text, source.origin(index), source) for index, text in texts]
     if structures and {"i", "E"} <= structures[0].info.keys() and not structures[0].pbc.any():
-        source.note("CP2K's XYZ has no cell, so its frames are read as molecules")
+        source.note(
+            "CP2K's XYZ has no cell, so its frames are read as molecules: "
+            "name the folder of its run for cells and labels"
+        )
     return structures
 
 
@@ -91,12 +105,14 @@ _READERS: dict[str, Callable[[Source], list[Atoms]]] = {
     "gromacs": molecules.read_gro,
     "sdf": molecules.read_sdf,
     "mol": molecules.read_sdf,
+    "gaussian-in": molecules.read_gaussian_input,
+    "turbomole": molecules.read_turbomole,
     "lammps-data": lammps.read_data,
     "lammps-dump-text": lammps.read_dump,
     "vasp": vasp.read_poscar,
     "vasp-out": vasp.read_outcar,
     "vasp-xml": vasp.read_vasprun,
-    "cp2k-out": through_dpdata.read_cp2k,
+    "cp2k-out": cp2k.read_output,
     "deepmd-hdf5": through_dpdata.read_hdf5,
 }
 _OPEN_UNITS = {"extxyz", "xyz", "runnerdata", "db", "json", "traj", "deepmd-hdf5"}

@@ -17,20 +17,21 @@ from nnp_uq.errors import InputError
 _WITH_ASE = "and write its frames to extended XYZ with ASE"
 _WITH_BABEL = "convert it with Open Babel, as in `obabel FILE -O structures.xyz`"
 _WITH_DPDATA = f"load it with dpdata.LabeledSystem, call to_ase_structure(), {_WITH_ASE}"
+# Numbered rows with a type after the position, and no extended comment line.
+_TINKER = r"\A\s*\d+.*\n([^=\n]*\n)?\s*1 +[A-Za-z]\S*( +-?\d+\.\d+){3} +\d+\b"
 
 # What its text starts with or holds, what it is, and the way to a format that is read.
 _UNREAD_TEXTS = (
     (r"(?m)^BEGIN_CFG", "an MLIP (MTP) .cfg file", f"load it with maml's read_cfgs {_WITH_ASE}"),
     (r"@<TRIPOS>", "a Tripos MOL2 file", _WITH_BABEL),
     (r"(?m)^M  V30 ", "a V3000 molfile", _WITH_BABEL),
-    (r"\A\s*\d+.*\n(.*\n)?\s*1 +[A-Za-z]\S*( +-?\d+\.\d+){3} +\d+\b", "Tinker XYZ", _WITH_BABEL),
+    (_TINKER, "Tinker XYZ", _WITH_BABEL),
     (r"(?m)^Number of atoms +I +\d", "a Gaussian formatted checkpoint", _WITH_DPDATA),
-    (r"\bABACUS v?\d|WELCOME TO ABACUS", "ABACUS output", _WITH_DPDATA),
-    (r"WELCOME TO SIESTA", "SIESTA output", _WITH_DPDATA),
+    (r"(?m)^ {8,}(WELCOME TO )?ABACUS\b", "ABACUS output", _WITH_DPDATA),
+    (r"\*  WELCOME TO SIESTA  \*", "SIESTA output", _WITH_DPDATA),
     (r"Psi4: An Open-Source", "Psi4 output", _WITH_DPDATA),
     (r"\A\s*\d+\s*\n# CELL\(", "i-PI's XYZ", "have i-PI write it with format='ase'"),
     (r"\ALAMMPS \(\d", "a LAMMPS log", "name the run's dump or data file"),
-    (r'"@module": *"pymatgen', "pymatgen's JSON", f"use its AseAtomsAdaptor {_WITH_ASE}"),
     (r"(?m)^_atom_site\.Cartn_x", "an mmCIF file", "convert it with `gemmi convert FILE out.pdb`"),
 )
 _UNREAD_SUFFIXES = (
@@ -41,6 +42,7 @@ _UNREAD_SUFFIXES = (
     ("xtc trr tpr", "a GROMACS binary", "convert it with `gmx trjconv -o frames.pdb`"),
     ("dcd", "a DCD trajectory, without elements", "convert it to PDB with MDAnalysis or VMD"),
     ("smi smiles inchi", "a list of molecules", "build them with `obabel FILE --gen3d -O out.xyz`"),
+    ("bin lammpsbin", "a binary dump", "convert it with LAMMPS's binary2txt"),
     ("zip tar tgz 7z", "an archive", "unpack it first"),
     ("nnp", "a model", "name a file of structures"),
 )
@@ -54,7 +56,7 @@ _SIGNATURES = {
 }
 # These say more than any word in the rest of the name, or in a comment.
 _SUFFIXES = {"xyz": "extxyz", "extxyz": "extxyz", "cif": "cif", "pdb": "proteindatabank"}
-_SUFFIXES |= {"traj": "traj", "db": "db", "h5": "deepmd-hdf5", "hdf5": "deepmd-hdf5"}
+_BINARY_SUFFIXES = {"traj": "traj", "db": "db", "h5": "deepmd-hdf5", "hdf5": "deepmd-hdf5"}
 # ASE takes each of these for one program's file, whatever it holds.
 _VAGUE_SUFFIXES = ("out", "log", "data", "dat")
 
@@ -63,15 +65,13 @@ def format_of(path: Path) -> str:
     """ASE's name for it, if it has one."""
     name = Path(get_compression(path.name)[0])
     suffix = name.suffix.lower().removeprefix(".")
+    if suffix in _BINARY_SUFFIXES:
+        return _BINARY_SUFFIXES[suffix]
     with open_with_compression(str(path), "rb") as file:
         start = file.read(PEEK_BYTES)
     head = "\n".join(start.decode("utf-8-sig", "replace").splitlines())
-    for suffixes, what, how in _UNREAD_SUFFIXES:
-        if suffix in suffixes.split():
-            raise unread(path, what, how)
     for pattern, what, how in _UNREAD_TEXTS:
-        is_comment = suffix in _SUFFIXES and what.endswith("output")
-        if re.search(pattern, head) and not is_comment:
+        if re.search(pattern, head):
             raise unread(path, what, how)
     if re.search(r"-(frc|vel)-\d+\.xyz$", name.name):
         raise unread(path, "CP2K's forces or velocities", "name the folder of its run")
@@ -84,10 +84,14 @@ def format_of(path: Path) -> str:
         form = filetype(str(path.absolute()))
     except UnknownFileTypeError:
         form = ""
-    if form in ioformats and ioformats[form].can_read:
-        is_certain = ioformats[form].match_name(name.name) or ioformats[form].match_magic(start)
-        if is_certain or suffix not in _VAGUE_SUFFIXES:
-            return form
+    is_read = form in ioformats and ioformats[form].can_read
+    if is_read and (ioformats[form].match_name(name.name) or ioformats[form].match_magic(start)):
+        return form
+    for suffixes, what, how in _UNREAD_SUFFIXES:
+        if suffix in suffixes.split():
+            raise unread(path, what, how)
+    if is_read and suffix not in _VAGUE_SUFFIXES:
+        return form
     raise InputError(
         f"{path} is of no known format, by its name or by its first lines: "
         "end the name in that of its format, such as .xyz or .cif, or convert it"

@@ -47,8 +47,9 @@ def read_outcar(source: Source) -> list[Atoms]:
         steps = list(_outcar_steps(source))
     except (InputError, UnicodeDecodeError):
         raise
-    except Exception as error:
-        return through_dpdata.read_outcar(source, error)
+    except Exception as error:  # dpdata leaves out the same steps, and warns of the unconverged.
+        what = f"an OUTCAR on which ASE fails with {error!r}"
+        return through_dpdata.read_labelled(source, "vasp/outcar", what)
     _note_learned(sum(atoms is None for atoms, _ in steps), len(steps), source)
     kept = [(atoms, is_converged) for atoms, is_converged in steps if atoms is not None]
     structures = [atoms for atoms, _ in kept]
