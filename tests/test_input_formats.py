@@ -418,8 +418,10 @@ def assert_hydrogen_cation(frame, energy=-0.6, height=5):
 
 def test_cp2ks_output(tmp_path):
     text = CP2K_START + " POISSON| Periodicity   XY\n" + cp2k_step(-0.6) + CP2K_FORCES
-    (frame,) = read(written(tmp_path / "a.out", text))
+    stress = " STRESS TENSOR [GPa]\n\n  X Y Z\n X 1.602177 0 0\n Y 0 0 0\n Z 0 0 0\n\n"
+    (frame,) = read(written(tmp_path / "a.out", text + stress))
     assert_hydrogen_cation(frame)
+    assert frame.stress[0] == pytest.approx(-0.01)
     assert frame.atoms.pbc.tolist() == [True, True, False]
     with pytest.raises(InputError, match="SCF did not converge"):
         read(written(tmp_path / "a.out", text.replace("run converged", "run NOT converged")))

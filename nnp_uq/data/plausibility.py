@@ -7,9 +7,9 @@ import numpy as np
 from ase import units
 from ase.data import chemical_symbols
 
+from nnp_uq.data.compositions import own_state
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.source import Source
-from nnp_uq.data.state import declared_state, implied_state
 from nnp_uq.data.units import Quantity, factor
 from nnp_uq.errors import InputError
 
@@ -187,7 +187,7 @@ def isolated_energies(frames: Sequence[Frame]) -> dict[int, float]:
 
 
 def is_charged(frame: Frame) -> bool:
-    return bool(declared_state(frame.atoms).otherwise(implied_state(frame.atoms)).charge)
+    return bool(own_state(frame.atoms).charge)
 
 
 def _check_binding(frames: Sequence[Frame], energies: dict[int, float]) -> None:
@@ -219,7 +219,7 @@ def _is_same_system(a: Frame, b: Frame) -> bool:
     one, other = a.atoms, b.atoms
     return (
         np.array_equal(one.numbers, other.numbers)
-        and declared_state(one) == declared_state(other)
+        and own_state(one) == own_state(other)
         and np.array_equal(one.get_initial_magnetic_moments(), other.get_initial_magnetic_moments())
     )
 

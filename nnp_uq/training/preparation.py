@@ -47,7 +47,6 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
     frames = [frame for frame in frames if not frame.is_isolated_atom]
     if not frames:
         raise InputError("the data hold isolated atoms only")
-    _check_one_state(frames)
     start = None if settings.start_from is None else _starting_model(settings)
     shape = settings.shape if start is None else start.shape
     for frame in frames:
@@ -143,12 +142,3 @@ def _check_isolated(offsets: Offsets, elements: Sequence[int], settings: TrainSe
         raise InputError(f"the data have no isolated-atom energy for {', '.join(missing)}")
     if 0 < len(missing) < len(elements):
         log.warning("No isolated-atom energy for %s: fitting the offset", ", ".join(missing))
-
-
-def _check_one_state(frames: Sequence[Frame]) -> None:
-    charges = {str(f.atoms.info["charge"]) for f in frames if "charge" in f.atoms.info}
-    if len(charges) > 1:
-        log.warning(
-            "The frames have charges %s, and the network sees only elements and positions",
-            ", ".join(sorted(charges)),
-        )

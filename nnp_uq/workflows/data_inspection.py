@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from ase.data import chemical_symbols
 
+from nnp_uq.data.compositions import own_state, with_states_of
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.labels import field_names, to_frames
 from nnp_uq.data.plausibility import check_labels, conflicting_energies, isolated_energies
 from nnp_uq.data.source import ReadSettings, Source
-from nnp_uq.data.state import declared_state
 from nnp_uq.data.store import LabelStore, is_database, level_of_files
 from nnp_uq.data.structures import read_source
 from nnp_uq.errors import InputError
@@ -28,7 +28,8 @@ _UNITS = {"energy_per_atom": "eV", "largest_force": "eV/Å", "largest_stress": "
 
 def inspect_data(path: PathLike, settings: ReadSettings) -> dict[str, Any]:
     source = Source(Path(path), settings, is_quiet=True)
-    is_empty_store = is_database(path) and len(LabelStore(path)) == 0
+    store = LabelStore(path) if is_database(path) else None
+    is_empty_store = store is not None and len(store) == len(store.withdrawn())
     structures = [] if is_empty_store else read_source(source)
     frames = to_frames(structures, source)
     measures = _measures(frames)
@@ -48,7 +49,7 @@ def inspect_data(path: PathLike, settings: ReadSettings) -> dict[str, Any]:
             for name, values in measures.items()
             if np.isfinite(values).any()
         },
-        "states": dict(Counter(str(declared_state(frame.atoms)) for frame in frames)),
+        "states": dict(Counter(str(own_state(frame.atoms)) for frame in frames)),
         "config_types": dict(Counter(frame.config_type for frame in frames)),
         "keys": sorted(field_names(structures)),
         "level_of_theory": level_of_files([path]),
@@ -80,7 +81,12 @@ def _range(values: np.ndarray, unit: str) -> dict[str, Any]:
 def _problems(frames: Sequence[Frame], source: Source) -> list[str]:
     """What `train` would refuse, or warn of."""
     problems = [conflicting_energies(frames)]
-    for check in (lambda: check_labels(frames, source), lambda: isolated_energies(frames)):
+    learned = [frame for frame in frames if frame.is_labelled and not frame.is_isolated_atom]
+    for check in (
+        lambda: check_labels(frames, source),
+        lambda: isolated_energies(frames),
+        lambda: with_states_of(learned, {}, "another frame"),
+    ):
         try:
             check()
         except InputError as error:
