@@ -77,7 +77,9 @@ def test_a_spin_that_is_a_multiplicity(tmp_path, caplog):
 def test_too_dense_or_too_large_for_a_reference():
     in_nm, slab = molecule("CH3CH2OH"), Atoms("H", cell=[0.4, 0.4, 9], pbc=[1, 1, 0])
     in_nm.positions /= 10
-    for atoms in (structures("dense.xyz")[0], in_nm, slab):
+    (dense,), (wider,) = structures("dense.xyz"), structures("dense.xyz")
+    wider.cell = [1.3] * 3
+    for atoms in (dense, wider, in_nm, slab):
         with pytest.raises(InputError, match="too dense"):
             check_computable(atoms)
     with pytest.raises(InputError, match="too large"):

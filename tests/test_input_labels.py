@@ -1,6 +1,7 @@
 """Labels in other units, under other conventions, or that cannot be right."""
 
 import json
+import shutil
 from pathlib import Path
 
 import ase.db
@@ -343,6 +344,16 @@ def test_inspect_shows_ranges_states_assumptions_and_odd_frames(tmp_path):
     odd = sorted(text.split(", ")[1][:23] for text in facts["stand_out"])
     assert odd == ["frame 15: largest force", "frame 3: energy per ato"]
     assert "kcal/mol" in inspect_data(INPUTS / "kcal_per_mol.xyz", ReadSettings())["problems"][0]
+
+
+def test_a_store_gives_the_labels_in_use_and_names_them_by_row(tmp_path):
+    path = Path(shutil.copy(MODEL.with_name("run") / "labels.db", tmp_path))
+    nnp_uq.exclude(path, [1, 3])
+    assert [frame.origin.rpartition(" row ")[2] for frame in read(path)] == list("2456")
+    nnp_uq.exclude(path, [2, 4, 5, 6])
+    assert nnp_uq.inspect(path)["frames"] == 0
+    with pytest.raises(InputError, match="no structure that can be used"):
+        read(path)
 
 
 def test_the_flags_reach_the_readers(tmp_path):

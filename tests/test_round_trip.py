@@ -10,7 +10,8 @@ from ase import Atoms
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from nnp_uq.data.labels import read_frames
+from nnp_uq.data.labels import read_frames, to_frame
+from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.structures import read_structures
 from nnp_uq.data.writing import to_extxyz
 from nnp_uq.errors import InputError
@@ -55,7 +56,7 @@ def test_any_value_reads_back_the_same(path, found):
 @SEEDED
 @given(texts, st.tuples(texts, texts))
 @example("two\nlines", ("a b", ""))
-@example("Lattice", ("", ""))
+@example("Lattice", ("", "\0"))
 def test_any_key_or_column_leaves_the_frame_whole(path, name, words):
     atoms = pair()
     atoms.info = {name: "kept", "last": 1}
@@ -91,6 +92,7 @@ def mutants(draw):
 
 @settings(SEEDED, max_examples=400)
 @given(mutants())
+@example(f"1\nProperties=species:S:1:pos:R:{10**30}\nH 0 0 0\n")
 def test_a_mutated_file_gives_a_result_or_a_clear_error(path, text):
     path.write_text(text, encoding="utf-8")
     try:
@@ -103,4 +105,5 @@ def test_a_mutated_file_gives_a_result_or_a_clear_error(path, text):
         return
     assert all(np.isfinite(value).all() for f in frames for value in f.results().values())
     path.write_text("".join(map(to_extxyz, structures)), encoding="utf-8")
-    assert [frame.energy for frame in read_frames([path])] == [frame.energy for frame in frames]
+    again = [to_frame(atoms, ReadSettings(), "") for atoms in read_structures(path)]
+    assert [f.energy for f in again if f.is_labelled] == [frame.energy for frame in frames]

@@ -12,8 +12,8 @@ from nnp_uq.errors import InputError
 COINCIDENT_DISTANCE = 0.01
 MAX_NEIGHBOURS = 1000
 _SEARCH_BYTES_PER_SLOT = 60
-# Only hydrogen bonds at under 1 Å, and it takes terapascals to give it this many such neighbours.
-_CONTACT, _MOST_CONTACTS = 1.0, 6
+# By the distance in Å. Hydrogen, the densest matter, needs a terapascal to have this many.
+_MOST_CONTACTS = {1.0: 6, 2.0: 34}
 _WIDEST = 1e5  # Å
 # Overlap, Hamiltonian, orbitals, density and the solver's work space, in the smallest basis.
 _ORBITAL_MATRICES = 6
@@ -53,12 +53,13 @@ def check_computable(atoms: Atoms, holds_orbitals: bool = False) -> None:
         raise InputError(
             f"the structure is too large: it reaches {width:.1g} Å. Are its lengths in Å?"
         )
-    contacts = 2 * len(find_pairs(atoms, _CONTACT).first) / len(atoms)
-    if contacts > _MOST_CONTACTS:
-        raise InputError(
-            f"the structure is too dense: an atom has {contacts:.0f} others within "
-            f"{_CONTACT:g} Å. Is its cell right, and are its lengths in Å?"
-        )
+    distances = np.linalg.norm(find_pairs(atoms, max(_MOST_CONTACTS)).vectors, axis=1)
+    for reach, most in _MOST_CONTACTS.items():
+        if (contacts := 2 * np.count_nonzero(distances < reach) / len(atoms)) > most:
+            raise InputError(
+                f"the structure is too dense: an atom has {contacts:.0f} others within "
+                f"{reach:g} Å. Is its cell right, and are its lengths in Å?"
+            )
 
 
 def find_candidates(atoms: Atoms, cutoff: float, skin: float) -> np.ndarray:

@@ -29,7 +29,7 @@ def read_unlabelled(path: PathLike, settings: ReadSettings | None = None) -> lis
     return [Frame(atoms, origin=source.origin(i)) for i, atoms in enumerate(read_source(source))]
 
 
-def read_source(source: Source) -> list[Atoms]:
+def read_source(source: Source, may_be_empty: bool = False) -> list[Atoms]:
     """Leaves what it had to assume in `source.notes`."""
     path = source.path
     if not path.exists():
@@ -37,8 +37,8 @@ def read_source(source: Source) -> list[Atoms]:
     if path.is_file() and path.stat().st_size == 0:
         raise InputError(f"{path} is empty")
     structures = read_format(source)
-    if not structures:
-        raise InputError(f"{path} holds no structure")
+    if not (structures or may_be_empty):
+        raise InputError(f"{path} holds no structure that can be used")
     for index, atoms in enumerate(structures):
         try:
             _check(atoms)

@@ -98,5 +98,5 @@ def _column(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "u":
         return values.astype(np.int64)
     # Spaces part the columns, so a value can neither hold one nor be empty.
-    words = ["_".join(str(each).split()) or "_" for each in values.ravel().tolist()]
+    words = [re.sub(r"[\s\0]+", "_", str(each).strip()) or "_" for each in values.ravel().tolist()]
     return np.reshape(words, values.shape)

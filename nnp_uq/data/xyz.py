@@ -57,7 +57,8 @@ def split_xyz(path: Path) -> Iterator[str]:
 def parse_xyz_frame(text: str, where: str, source: Source | None = None) -> Atoms:
     """With a `source`, numbered types get its elements."""
     try:
-        atoms: Atoms = next(read_xyz(io.StringIO(_tidied(text, source)), 0, _header))
+        file = io.StringIO(_tidied(text, source))
+        atoms: Atoms = next(read_xyz(file, 0, lambda line: _header(line, len(text))))
         if source is not None and "type" in atoms.arrays and not atoms.numbers.any():
             atoms.symbols = [source.element_of_type(kind) for kind in atoms.arrays["type"]]
         return atoms
@@ -103,7 +104,7 @@ def _tidied(text: str, source: Source | None) -> str:
     return "\n".join([count, header, rows])
 
 
-def _header(line: str) -> dict[str, Any]:
+def _header(line: str, characters: int) -> dict[str, Any]:
     """ASE takes each word of a title for a key that is true: "no charge" would be a charge of 1."""
     if "=" not in line:
         return {}
@@ -113,7 +114,7 @@ def _header(line: str) -> dict[str, Any]:
     if isinstance(values.get("pbc"), str):
         values["pbc"] = [word[0] == "t" for word in _truths(values["pbc"])]
     if "Properties" in values:
-        return values | {"Properties": _columns(values["Properties"])}
+        return values | {"Properties": _columns(values["Properties"], characters)}
     words = {
         k for k, v in values.items() if v is True and not re.search(rf"{re.escape(k)}\s*=", line)
     }
@@ -130,13 +131,15 @@ def _truths(text: str) -> list[str]:
     return words
 
 
-def _columns(properties: str) -> str:
+def _columns(properties: str, characters: int) -> str:
     """ASE knows its own columns in one spelling, and puts atoms without `pos` at the origin."""
     parts = properties.split(":")
     parts[::3] = [_COLUMNS.get(name.lower(), name) for name in parts[::3]]
     parts[1::3] = [kind.upper() for kind in parts[1::3]]
     if len(parts) % 3 or "pos" not in parts[::3]:
         raise InputError(f"Properties={properties} must list name:type:count, with pos:R:3")
+    if sum(map(abs, map(int, parts[2::3]))) > characters:  # ASE would fill the memory with them.
+        raise InputError(f"Properties={properties} lists more columns than its rows have")
     if parts[0] == "species":
         parts[1] = "S"
     return ":".join(parts)

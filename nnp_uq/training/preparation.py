@@ -10,6 +10,7 @@ from ase.data import chemical_symbols
 
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
+from nnp_uq.data.compositions import own_state
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.level import Level
@@ -125,6 +126,7 @@ def _same_level(
             for frame in frames
             if frame.energy is not None
             and set(frame.atoms.numbers) <= set(start.elements)
+            and start.knows_state(frame.atoms.numbers, own_state(frame.atoms))
             and start.offsets.doubt(frame.atoms.numbers) == 0
         ]
         known = spread(known, 20)

@@ -13,7 +13,7 @@ from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.labels import field_names, to_frames
 from nnp_uq.data.plausibility import check_labels, conflicting_energies, isolated_energies
 from nnp_uq.data.source import ReadSettings, Source
-from nnp_uq.data.store import LabelStore, is_database, level_of_files
+from nnp_uq.data.store import is_database, level_of_files
 from nnp_uq.data.structures import read_source
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
@@ -28,9 +28,7 @@ _UNITS = {"energy_per_atom": "eV", "largest_force": "eV/Å", "largest_stress": "
 
 def inspect_data(path: PathLike, settings: ReadSettings) -> dict[str, Any]:
     source = Source(Path(path), settings, is_quiet=True)
-    store = LabelStore(path) if is_database(path) else None
-    is_empty_store = store is not None and len(store) == len(store.withdrawn())
-    structures = [] if is_empty_store else read_source(source)
+    structures = read_source(source, may_be_empty=is_database(path))
     frames = to_frames(structures, source)
     measures = _measures(frames)
     problems = _problems(frames, source)
