@@ -10,6 +10,7 @@ from ase.data import chemical_symbols
 
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
+from nnp_uq.data.compositions import own_state
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.level import Level
@@ -47,7 +48,6 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
     frames = [frame for frame in frames if not frame.is_isolated_atom]
     if not frames:
         raise InputError("the data hold isolated atoms only")
-    _check_one_state(frames)
     start = None if settings.start_from is None else _starting_model(settings)
     shape = settings.shape if start is None else start.shape
     for frame in frames:
@@ -126,6 +126,7 @@ def _same_level(
             for frame in frames
             if frame.energy is not None
             and set(frame.atoms.numbers) <= set(start.elements)
+            and start.knows_state(frame.atoms.numbers, own_state(frame.atoms))
             and start.offsets.doubt(frame.atoms.numbers) == 0
         ]
         known = spread(known, 20)
@@ -143,12 +144,3 @@ def _check_isolated(offsets: Offsets, elements: Sequence[int], settings: TrainSe
         raise InputError(f"the data have no isolated-atom energy for {', '.join(missing)}")
     if 0 < len(missing) < len(elements):
         log.warning("No isolated-atom energy for %s: fitting the offset", ", ".join(missing))
-
-
-def _check_one_state(frames: Sequence[Frame]) -> None:
-    charges = {str(f.atoms.info["charge"]) for f in frames if "charge" in f.atoms.info}
-    if len(charges) > 1:
-        log.warning(
-            "The frames have charges %s, and the network sees only elements and positions",
-            ", ".join(sorted(charges)),
-        )
