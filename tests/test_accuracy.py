@@ -56,6 +56,16 @@ def test_the_intervals_hold_the_truth(power, size, count):
     assert np.mean(held, 0).min() >= 0.85
 
 
+def test_checking_every_step_gives_the_truth():
+    steps, population = made_up_run(0.0, 0.02)[0][:12], Population()
+    for epistemic in steps[:, 0]:
+        population.add(epistemic)
+    found = Accuracy.of([(Sample(*row), 1.0) for row in steps], population, 0.08)
+    truth, missed = np.sqrt(np.mean(steps[:, 2] ** 2)), np.mean(steps[:, 1] > 0.08)
+    assert (found.force_rmse, *found.force_rmse_interval) == pytest.approx([truth] * 3)
+    assert (found.missed_share, *found.missed_share_interval) == pytest.approx([missed] * 3)
+
+
 def test_checks_count_in_inverse_proportion_to_their_chance():
     population = Population()
     for _ in range(10**4):

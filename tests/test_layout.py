@@ -19,7 +19,8 @@ def nodes(kind):
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__")
+    """A named tuple's `_fields` is public."""
+    return name.startswith("_") and not name.endswith("__") and name != "_fields"
 
 
 def test_imports_point_down():

@@ -17,7 +17,8 @@ _MOST_FORCE = 100.0
 _MOST_STRESS = 5.0  # eV/Å³, or 800 GPa
 # Of what a calibrated model expects, error bar included. Its worst misses are a fifth of that.
 _MOST_SURPRISE = 100.0
-# An unexpected force does work over this length at most, in Å, and a stress over this strain.
+# An unexpected or uncertain force does work over this length at most, in Å, and a stress over
+# this strain.
 _REACH, _STRAIN = 1.0, 0.3
 # An energy may also be off by this many error bars, and by so many eV in all and for each atom.
 _BARS, _SLACK, _SLACK_PER_ATOM = 5.0, 1.0, 0.05
@@ -35,7 +36,7 @@ class Expectation(NamedTuple):
     forces: np.ndarray
     stress: np.ndarray | None
     energy_bar: float = 0.0
-    force_bar: float = np.inf
+    force_bars: np.ndarray | None = None  # of each atom
     row: int | None = None  # of that label
 
     @classmethod
@@ -107,9 +108,11 @@ def _too_large(result: Frame, pairs: Pairs, closeness: np.ndarray) -> str | None
 def _unexplained(result: Frame, expected: Expectation) -> str | None:
     assert result.energy is not None and result.forces is not None
     largest, usual = (np.linalg.norm(f, axis=1).max() for f in (result.forces, expected.forces))
-    if largest > max(_MOST_SURPRISE * (usual + expected.force_bar), _MOST_FORCE / 10):
+    bars = expected.force_bars
+    if bars is not None and largest > max(_MOST_SURPRISE * (usual + bars.max()), _MOST_FORCE / 10):
         return f"its forces reach {largest:.3g} eV/Å, where the model expects {usual:.2g}"
-    allowed = _REACH * np.linalg.norm(result.forces - expected.forces)
+    surprises = np.linalg.norm(result.forces - expected.forces, axis=1)
+    allowed = _REACH * (surprises.sum() + (0 if bars is None else bars.sum()))
     if result.stress is not None and expected.stress is not None:
         surprise = np.linalg.norm(result.stress - expected.stress)
         allowed += _STRAIN * result.atoms.cell.volume * surprise

@@ -22,10 +22,11 @@ _TINY = 1e-12
 _DRAWS = 1000
 # Errors grow as this power of a step's largest uncertainty, give or take this much.
 _POWER, _POWER_SPREAD = 0.85, 0.2
-# What is known before any check counts as this many of them: the relative spread of a squared
-# force error and of a squared energy error about that guide, and the logarithm's of a worst error.
+# What is known before any check counts as this many of them: how squared errors spread about that
+# guide, relative to it, and how the logarithms of force and energy errors scatter.
 _GUESS_WEIGHT = 5
-_FORCE_SPREAD, _ENERGY_SPREAD, _WORST_SPREAD = 0.7, 1.8, 0.4
+_FORCE_SPREAD, _ENERGY_SPREAD = 0.7, 1.8
+_SCATTER, _ENERGY_SCATTER = 0.4, 1.2
 # With this many checks, they count as much as the guide's form does.
 _ENOUGH = 100
 
@@ -89,8 +90,8 @@ class Accuracy:
             len(checks),
             population.steps,
             tolerance,
-            *design.root_mean_square(forces, _FORCE_SPREAD),
-            *design.root_mean_square(energies, _ENERGY_SPREAD),
+            *design.root_mean_square(forces, _SCATTER, _FORCE_SPREAD),
+            *design.root_mean_square(energies, _ENERGY_SCATTER, _ENERGY_SPREAD),
             *design.share_over(errors, tolerance),
         )
 
@@ -130,33 +131,42 @@ class _Design(NamedTuple):
     def unchecked(self) -> int:
         return max(int(self.counts.sum()) - len(self.checked), 0)
 
-    def root_mean_square(self, errors: np.ndarray, usual_spread: float) -> tuple[float, Interval]:
-        """The guide's mean over all steps, times the checks' ratio to it."""
-        guide, everywhere = (np.exp(2 * _POWER * each) for each in (self.checked, self.bins))
-        ratios, size = (errors**2 + _TINY**2) / guide, self.size
-        # Ratios that count alike vary least. Weighted by the guide, they need no trust in it.
-        weights = self.weights * guide ** (size / (size + _ENOUGH))
-        weights = weights / weights.sum()
-        ratio = weights @ ratios
-        freedom = size - 1 + _GUESS_WEIGHT
-        seen = np.square(weights * (ratios / ratio - 1)).sum() * size
-        variance = (seen * size + _GUESS_WEIGHT * usual_spread**2) / freedom / size
-        variance *= self.unchecked / self.counts.sum()
-        value = math.sqrt(ratio * np.average(everywhere, weights=self.counts))
-        low, high = value * np.exp(stdtrit(freedom, _TAILS) * math.sqrt(variance) / 2)
-        return value, (float(low), float(high))
+    def line(self, errors: np.ndarray, scatter: float) -> tuple[float, float, float, float]:
+        """The logarithms' centre and level, the power, and the weight of evidence for that."""
+        logarithms = np.log(np.abs(errors) + _TINY)
+        centre, level = (np.average(v, weights=self.weights) for v in (self.checked, logarithms))
+        x, stiffness = self.checked - centre, (scatter / _POWER_SPREAD) ** 2
+        evidence = self.weights @ x**2 + stiffness
+        power = (self.weights @ (x * (logarithms - level)) + stiffness * _POWER) / evidence
+        return centre, level, power, evidence
+
+    def root_mean_square(
+        self, errors: np.ndarray, scatter: float, usual_spread: float
+    ) -> tuple[float, Interval]:
+        """The checks count as they are. The other steps count as the guide times their ratio."""
+        squares, size, steps = errors**2 + _TINY**2, self.size, max(self.counts.sum(), len(errors))
+        power = self.line(errors, scatter)[2]
+        guide, everywhere = (np.exp(2 * power * each) for each in (self.checked, self.bins))
+        # Ratios that count alike vary least. Weighted by the guide, they need no trust in its
+        # form, which matters the more, the more checks there are and the wider the guide ranges.
+        reliance = size / (size + _ENOUGH) + np.std(np.log(guide))
+        weights = self.weights * guide ** min(reliance, 1)
+        weights, ratios = weights / weights.sum(), squares / guide
+        ratio, freedom = weights @ ratios, size - 1 + _GUESS_WEIGHT
+        seen = np.square(weights * (ratios / ratio - 1)).sum() * size**2
+        guessed = _GUESS_WEIGHT * usual_spread**2 * size * (weights @ weights)
+        width = stdtrit(freedom, _TAILS[1]) * math.sqrt((seen + guessed) / freedom / size)
+        rest = ratio * max(everywhere @ self.counts - guide.sum(), 0) * (self.unchecked > 0)
+        value, low, high = np.sqrt((squares.sum() + rest * np.exp([0, -width, width])) / steps)
+        return float(value), (float(low), float(high))
 
     def share_over(self, errors: np.ndarray, limit: float) -> tuple[float, Interval]:
         """Few checks meet a miss. Their errors, as log-normal about the guide, foretell the tail;
         the misses among them take over as they grow in number."""
         random, size, weights = np.random.default_rng(0), self.size, self.weights
-        logarithms = np.log(errors + _TINY)
-        centre, level = (np.average(each, weights=weights) for each in (self.checked, logarithms))
-        x, y = self.checked - centre, logarithms - level
-        stiffness = (_WORST_SPREAD / _POWER_SPREAD) ** 2
-        precision = weights @ x**2 + stiffness
-        power = (weights @ (x * y) + stiffness * _POWER) / precision
-        squares = weights @ (y - power * x) ** 2 * size / len(x) + _GUESS_WEIGHT * _WORST_SPREAD**2
+        centre, level, power, precision = self.line(errors, _SCATTER)
+        residuals = np.log(errors + _TINY) - level - power * (self.checked - centre)
+        squares = np.average(residuals**2, weights=weights) * size + _GUESS_WEIGHT * _SCATTER**2
         spreads = np.sqrt(squares / random.chisquare(size - 1 + _GUESS_WEIGHT, (_DRAWS, 1)))
         levels = random.normal(level, spreads / math.sqrt(size))
         powers = random.normal(power, spreads / math.sqrt(precision))
