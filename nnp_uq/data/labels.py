@@ -23,8 +23,6 @@ from nnp_uq.files import PathLike
 
 log = logging.getLogger(__name__)
 
-LabelKeys = ReadSettings
-
 _WEIGHT = re.compile(r"(?:config_)?(?:(\w+)_)?weights?|weight_(\w+)")
 # A stress and a virial that were printed apart agree to this share, or to this many eV/Å³.
 _STRESS_SHARE, _STRESS_FLOOR = 0.02, 1e-4
