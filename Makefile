@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+EXTERNAL := $(CURDIR)/.external
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-external lint
 
 setup: $(INSTALLED)
 	$(BIN)/nnp-uq compile || echo "Not all was compiled: the rest will run on the slower eager back end."
@@ -18,6 +19,15 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest -n 2
+
+test-external: setup .external/installed
+	CONDA_PREFIX="$(EXTERNAL)" PATH="$(EXTERNAL)/bin:$$PATH" $(BIN)/pytest tests/external
+
+.external/installed: tests/external/environment.yml
+	@command -v micromamba >/dev/null || { echo "make test-external needs micromamba."; exit 1; }
+	rm -rf .external
+	micromamba create --yes --quiet --prefix "$(EXTERNAL)" --file $<
+	touch $@
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,0 +1,9 @@
+# The programs that `make test-external` installs.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - gpaw=25.7=*mpi_openmpi*
+  - qe=7.5
+  - sssp=1.1
