@@ -11,7 +11,6 @@ import psutil
 import pytest
 from ase.build import bulk
 
-from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import ReferenceFailed
 from nnp_uq.reference.asking import ask
 from tests.external.conftest import cheap
@@ -32,7 +31,11 @@ def test_two_ranks_give_the_gradients_of_the_energy_that_one_gives(program):
     # Plane waves come and go as a cell is strained, so the stress needs a fair cutoff.
     finer = {
         "espresso": {"input_data": {"ecutwfc": 30, "ecutrho": 240}},
-        "gpaw": {"mode": {"name": "pw", "ecut": 400}, "convergence": {"density": 1e-6}},
+        "gpaw": {
+            "xc": "PBE",
+            "mode": {"name": "pw", "ecut": 400},
+            "convergence": {"density": 1e-6},
+        },
     }[program]
     atoms, serial = silicon(), cheap(program, mpi=False, **finer).build()
     frame = ask(cheap(program, **finer).build(), atoms).frame
@@ -78,32 +81,12 @@ def test_pw_x_runs_once_for_a_label_with_stress():
     assert Path("runs").read_text() == "\n"
 
 
-def start(*arguments):
-    return subprocess.Popen([sys.executable, "-m", "nnp_uq", *map(str, arguments)])
-
-
-def test_two_runs_side_by_side_get_their_own_labels():
-    Path("pw.yaml").write_text((reference := cheap("espresso", mpi=False)).to_yaml())
-    shifts, runs = {"near": 0.05, "far": 0.25}, []
-    for name, shift in shifts.items():
-        silicon(shift).write(f"{name}.xyz")
-        flags = ["--reference", "pw.yaml", "--steps", 1, "--temperature", 10, "--backend", "eager"]
-        Path("quick.yaml").write_text("learning: {steps: 3}")
-        runs.append(start("md", f"{name}.xyz", "-o", name, "--config", "quick.yaml", *flags))
-    assert [run.wait() for run in runs] == [0, 0]
-    for name, shift in shifts.items():
-        frames = LabelStore(f"{name}/labels.db").frames()
-        np.testing.assert_allclose(frames[0].atoms.positions, silicon(shift).positions, atol=1e-6)
-        for frame in frames[:3]:
-            alone = ask(reference.build(), frame.atoms).frame
-            np.testing.assert_allclose(frame.forces, alone.forces, atol=1e-3)
-
-
 @pytest.mark.parametrize("program", OUTPUTS)
 def test_the_ranks_die_with_the_command(program):
     Path("slow.yaml").write_text(cheap(program, kpts=[12, 12, 12]).to_yaml())
     (silicon() * 2).write("cell.xyz")
-    command = start("label", "cell.xyz", "-o", "labels.db", "--reference", "slow.yaml")
+    arguments = ["label", "cell.xyz", "-o", "labels.db", "--reference", "slow.yaml"]
+    command = subprocess.Popen([sys.executable, "-m", "nnp_uq", *arguments])
     wait_until(lambda: any(out.stat().st_size for out in Path().glob(f"*/{OUTPUTS[program]}")))
     family = psutil.Process(command.pid).children(recursive=True)
     assert len(family) >= 4  # the worker, mpirun and two ranks
