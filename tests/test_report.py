@@ -58,7 +58,10 @@ def test_a_thinned_page_keeps_the_peak_and_says_what_it_dropped(md, tmp_path, mo
     assert "leaves out 91" in data["dropped"][0] and "leaves out 94" in data["dropped"][1]
     for link in line["links"]:
         assert ("stand_in" in link) == (data["shots"][link["shot"]]["name"] != link["name"])
-    assert "not been measured" in data["result"]["headline"]
+    assert doubts.max() > 0.3 and "unfamiliar" in data["result"]["headline"]
+    assert (
+        data["result"]["tone"] == "bad" and "--reference" in data["result"]["next_step"]["command"]
+    )
 
 
 def test_a_run_of_format_1_shows_each_label_at_its_step(tmp_path):
@@ -99,7 +102,7 @@ def test_the_next_step_of_a_campaign_takes_it_further(cli, emt_model_file, tmp_p
     settings = {"steps": 20, "batch": 2, "walkers": 1, "workers": 1, "learning": {"steps": 5}}
     settings |= {"structures": start, "model": emt_model_file, "reference": "emt"}
     nnp_uq.learn(run := tmp_path / "a $run", rounds=1, max_calls=2, **settings)
-    cli(*shlex.split(data_of(run, tmp_path)["result"]["next_step"]["command"])[1:], status=3)
+    cli(*shlex.split(data_of(run, tmp_path)["result"]["next_step"]["command"])[1:])
     assert series_of(data_of(run, tmp_path), "learning")["RMSE"]["x"] == [1, 2]
 
 
