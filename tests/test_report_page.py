@@ -181,6 +181,7 @@ def test_an_atom_deep_inside_ten_thousand_is_laid_open(md, tmp_path, report_of):
         assert f"is step {step}: atom {atom} " in report.text("#opening")
         for _ in report.widths():
             cut = report.assert_fits_with_mark_on(atom)
+        assert "cut away" in report.text("#atom")
         report.page.uncheck("#cut")
         assert np.abs(report.assert_fits_with_mark_on(atom) - cut).mean() > 0.005
 

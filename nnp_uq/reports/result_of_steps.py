@@ -10,7 +10,7 @@ from nnp_uq.reports.labels import calls_table
 from nnp_uq.runs.conclusion import Conclusion
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.runs.summary import Summary
-from nnp_uq.uncertainty.accuracy import Accuracy
+from nnp_uq.uncertainty.accuracy import Accuracy, Interval
 
 _TERMS = (
     "The reference is the method, such as DFT, that the model stands in for. A trusted step is "
@@ -61,16 +61,19 @@ def _headline(summary: Summary, conclusion: Conclusion) -> tuple[Tone, str]:
 
 
 def _figures(accuracy: Accuracy) -> list[Figure]:
-    def figure(name: str, key: str, factor: float, unit: str, meaning: str) -> Figure:
-        value, (low, high) = getattr(accuracy, key), getattr(accuracy, f"{key}_interval")
-        value, low, high = (two_digits(factor * each) for each in (value, low, high))
-        return Figure(name, f"{value}{unit}", f"95% interval: {low} to {high}. {meaning}")
+    def rmse(name: str, value: float, interval: Interval, unit: str, meaning: str) -> Figure:
+        middle, low, high = (two_digits(1000 * each) for each in (value, *interval))
+        return Figure(name, f"{middle} {unit}", f"95% interval: {low} to {high}. {meaning}")
 
-    over = f"Trusted steps with an atom's force off by over {accuracy.tolerance:g} eV/Å"
+    force = accuracy.force_rmse, accuracy.force_rmse_interval
+    energy = accuracy.energy_rmse, accuracy.energy_rmse_interval
+    # A share foretold from a few checks can be tiny, and far surer to the eye than it is.
+    ends = dict.fromkeys(two_digits(100 * end) for end in accuracy.missed_share_interval)
+    share = f"95% interval of the share of trusted steps that miss {accuracy.tolerance:g} eV/Å"
     return [
-        figure("Force RMSE", "force_rmse", 1000, " meV/Å", "Root-mean-square error of a component"),
-        figure("Energy RMSE", "energy_rmse", 1000, " meV/atom", "Against the reference"),
-        figure("Over the tolerance", "missed_share", 100, "%", over),
+        rmse("Force RMSE", *force, "meV/Å", "Root-mean-square error of a component"),
+        rmse("Energy RMSE", *energy, "meV/atom", "Against the reference"),
+        Figure("Over the tolerance", f"{' to '.join(ends)}%", f"Estimated: the {share}"),
     ]
 
 

@@ -111,6 +111,7 @@ class Player {
     scene.marked = clicked >= 0 ? clicked : worst;
     if (reveals) byId("cut").checked = scene.reveal();
     scene.isCut = byId("cut").checked;
+    if (scene.isCut && scene.marked !== null) add(byId("atom"), "div", "The atoms in front of it are cut away.", "note");
     scene.draw();
   }
 

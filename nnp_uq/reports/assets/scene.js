@@ -88,7 +88,7 @@ class Scene {
     if (!this.isLoaded) this.viewer.render();
     this.isLoaded = true;
     const pen = Object.assign(penOf(this.overlay), { textAlign: "center" });
-    this.drawLetters(pen);
+    if (new Set(this.symbols).size > 1) this.drawLetters(pen);
     if (this.corners.length) this.drawCell(pen);
     if (this.marked !== null) this.drawMark(pen);
   }
