@@ -1,11 +1,12 @@
 """An interatomic potential that knows when it is wrong.
 
 The public interface is the names below and `nnp_uq.calculators`, `nnp_uq.errors` and
-`nnp_uq.uncertainty`. They are imported on first use, since torch takes seconds to load.
+`nnp_uq.uncertainty`.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from nnp_uq.lazy import on_first_use
 
 if TYPE_CHECKING:
     from nnp_uq.reports.drawing import draw
@@ -62,9 +63,4 @@ _HOMES = {
     "train": "training.fit",
     "view": "reports.reporting",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'nnp_uq' has no attribute {name!r}")
-    return getattr(import_module(f"nnp_uq.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)

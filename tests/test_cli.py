@@ -102,7 +102,14 @@ def test_xtb_takes_charge_and_spin(tmp_path):
         nnp_uq.train([tmp_path / "neutral.db", tmp_path / "ion.db"], tmp_path / "a.nnp")
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("calculators/*.yaml")), ids=lambda p: p.name)
+def runs_without_a_program(path):
+    return Reference.named(str(path)).calculator.endswith(("PySCFCalculator", "TBLite"))
+
+
+READY = sorted(filter(runs_without_a_program, ROOT.glob("calculators/*.yaml")))
+
+
+@pytest.mark.parametrize("path", READY, ids=lambda p: p.name)
 def test_ready_references_pull_a_stretched_bond_together(path):
     atoms = molecule("H2")
     atoms.set_distance(0, 1, 1.0)

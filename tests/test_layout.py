@@ -47,5 +47,5 @@ def test_no_module_touches_anothers_private_names():
 
 
 def test_a_loop_that_only_labels_needs_no_torch():
-    code = "import sys, nnp_uq.workflows.label; assert 'torch' not in sys.modules"
+    code = "import sys, nnp_uq.active.loop; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

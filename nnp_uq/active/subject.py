@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
@@ -18,6 +19,8 @@ from nnp_uq.reference.levels import level_of, needs_test, state_of
 
 if TYPE_CHECKING:
     from nnp_uq.model.model import Model
+
+_CANDIDATES = 8
 
 
 def conditions_of(atoms: Atoms, reference: BaseCalculator | None = None) -> object:
@@ -69,8 +72,12 @@ class Subject:
         if not needs_test(ledger.store.level, self.level, str(ledger.path)):
             return None
         good = [entry for entry in ledger.store.entries() if entry.standing == "good"]
-        best = min(good, key=lambda e: (e.formula not in self._states, e.atoms), default=None)
-        return best and ledger.store.get(best.row)
+        good.sort(key=lambda entry: (entry.formula not in self._states, entry.atoms))
+        labels = [ledger.store.get(entry.row) for entry in good[:_CANDIDATES]]
+        # A lone atom or a perfect crystal has no forces at any level.
+        return max(
+            labels, key=lambda each: np.abs(np.asarray(each.frame.forces)).max(), default=None
+        )
 
     def state(self, atoms: Atoms) -> State:
         return self._states.get(formula_of(atoms.numbers)) or state_of(self._reference, atoms)

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _WITNESSES_KEPT = 16
-# One program repeats itself far better than this: RMS in eV/Å, and eV per atom.
-_SAME_FORCES, _SAME_ENERGY = 0.01, 0.002
+# One program repeats itself better than this: RMS in eV/Å, and eV per atom.
+_SAME_FORCES, _SAME_ENERGY = 0.003, 0.0005
 
 Results = Iterator[tuple[int, Label | Failure]]
 

@@ -3,8 +3,9 @@
 They are imported on first use, so that a worker which only labels does not load torch.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from nnp_uq.lazy import on_first_use
 
 if TYPE_CHECKING:
     from nnp_uq.calculators.adaptive import AdaptiveCalculator
@@ -22,9 +23,4 @@ _HOMES = {
     "GPAWCalculator": "reference.gpaw.calculator",
     "name_level": "reference.levels",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"nnp_uq.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)

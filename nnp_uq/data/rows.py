@@ -126,8 +126,8 @@ def from_row(row: AtomsRow, keys: Keys, origin: str) -> Label:
         region=Region(data["box_atoms"], data["core"]) if "core" in data else None,
         **_among(keys, _QUERY_KEYS),
     )
-    extras = _among(keys, _ANSWER_KEYS) | {name: array(name) for name in ("dipole", "charges")}
-    answer = Answer(frame, state, **extras)
+    extras = _among(keys, _ANSWER_KEYS)
+    answer = Answer(frame, state, dipole=array("dipole"), charges=array("charges"), **extras)
     return Label(query, answer, _miss(keys), row=row.id, **_among(keys, _LABEL_KEYS))
 
 

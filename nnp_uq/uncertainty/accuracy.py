@@ -111,7 +111,7 @@ class Accuracy:
 
 
 def _rounded(value: float) -> str:
-    return np.format_float_positional(round(value, 4), 2, fractional=False, trim="-")
+    return np.format_float_positional(round(value, 3), 2, fractional=False, trim="-")
 
 
 class _Design(NamedTuple):
