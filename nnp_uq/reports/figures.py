@@ -38,7 +38,7 @@ def _label_plainly(axis: Axis) -> None:
     low, high = sorted(axis.get_view_interval())
     digits = "23456789" if high < 5 * low else "25"
 
-    def minor(value: float, _: int) -> str:
+    def minor(value: float, _: float) -> str:
         return f"{value:g}" if high < 2 * low or f"{value:e}"[0] in digits else ""
 
     axis.set_major_formatter("{x:g}")

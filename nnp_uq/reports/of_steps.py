@@ -100,7 +100,7 @@ class _Run:
             if number not in wanted:
                 continue
             atoms = parse_xyz_frame(text, str(self.folder.trajectory))
-            columns = {name: atoms.arrays[name] for name in ("epistemic", "aleatoric")}
+            columns: dict[str, Any] = {k: atoms.arrays[k] for k in ("epistemic", "aleatoric")}
             name, remark = f"step {number:,}", ""
             if placed := audited.get(number):
                 name, remark = placed.name, placed.shot().remark
