@@ -75,9 +75,7 @@ class Subject:
         good.sort(key=lambda entry: (entry.formula not in self._states, entry.atoms))
         labels = [ledger.store.get(entry.row) for entry in good[:_CANDIDATES]]
         # A lone atom or a perfect crystal has no forces at any level.
-        return max(
-            labels, key=lambda each: np.abs(np.asarray(each.frame.forces)).max(), default=None
-        )
+        return max(labels, key=lambda each: np.std(np.asarray(each.frame.forces)), default=None)
 
     def state(self, atoms: Atoms) -> State:
         return self._states.get(formula_of(atoms.numbers)) or state_of(self._reference, atoms)
