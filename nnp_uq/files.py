@@ -6,8 +6,10 @@ import hashlib
 import logging
 import os
 import socket
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from nnp_uq.errors import InputError
@@ -16,6 +18,7 @@ log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 SCRATCH_PREFIX = ".partial-"
+_RETRY_SECONDS = 0.02
 
 
 def as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:
@@ -57,51 +60,57 @@ def check_output(path: PathLike, overwrite: bool, *inputs: PathLike) -> None:
 
 
 @contextmanager
-def exclusive(lock_file: Path, what: PathLike) -> Iterator[None]:
-    """Hold a lock that dies with the process."""
+def exclusive(lock_file: Path, what: PathLike, wait: bool = False) -> Iterator[None]:
+    """Hold a lock that dies with the process. One that is taken is waited for, or an error."""
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        try:
-            if not _lock_file(lock_file, stack):
-                log.warning(
-                    "The file system of %s has no locks: only this machine is kept from writing "
-                    "there at the same time. Lustre needs the mount option flock",
-                    what,
-                )
-                _lock_name(lock_file, stack)
-        except _Taken:
-            raise InputError(f"{what} is in use by another process") from None
+        while not _has_locked(lock_file, stack):
+            if not wait:
+                raise InputError(f"{what} is in use by another process")
+            time.sleep(_RETRY_SECONDS)
         stack.callback(lock_file.unlink, missing_ok=True)
         yield
 
 
-class _Taken(Exception):
-    pass
-
-
-def _lock_file(path: Path, stack: ExitStack) -> bool:
-    """False if the file system cannot. filelock would fall back to a lock that outlives a kill."""
+def _has_locked(path: Path, stack: ExitStack) -> bool:
     while True:
-        file = stack.enter_context(path.open("a"))
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise _Taken from None
-        except OSError as error:
-            if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+        with ExitStack() as attempt:
+            file = attempt.enter_context(path.open("a"))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
                 return False
-            raise
-        with suppress(FileNotFoundError):  # Its last holder may have removed it meanwhile.
-            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                return True
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                return _has_locked_name(path, stack)
+            with suppress(FileNotFoundError):  # Its last holder may have removed it meanwhile.
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    stack.push(attempt.pop_all())
+                    return True
 
 
-def _lock_name(path: Path, stack: ExitStack) -> None:
-    """Linux gives a socket's abstract name to one process at a time. Nothing listens there."""
-    name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+def _has_locked_name(path: Path, stack: ExitStack) -> bool:
+    """For a file system without locks, where a file that stood for one would outlive a kill.
+
+    Linux gives a socket's abstract name to one process at a time. Nothing listens there.
+    """
+    _warn_of_no_locks()
+    name, holder = hashlib.sha256(os.fsencode(path.resolve())), socket.socket(socket.AF_UNIX)
     try:
-        stack.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0nnp-uq-{name}")
+        holder.bind(f"\0nnp-uq-{name.hexdigest()}")
     except OSError as error:
+        holder.close()
         if error.errno != errno.EADDRINUSE:
             raise
-        raise _Taken from None
+        return False
+    stack.enter_context(holder)
+    return True
+
+
+@cache
+def _warn_of_no_locks() -> None:
+    log.warning(
+        "This file system has no locks: only this machine is kept from writing the same files "
+        "at the same time. Lustre needs the mount option flock"
+    )

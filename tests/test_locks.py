@@ -2,6 +2,7 @@ import errno
 import fcntl
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -38,8 +39,11 @@ def test_a_lock_keeps_others_out_until_its_holder_is_killed(
         holder.stdout.readline()
         with pytest.raises(InputError, match="the run is in use"), exclusive(lock, "the run"):
             pass
-        holder.kill()
+        events = []
+        threading.Timer(0.2, lambda: (events.append("killed"), holder.kill())).start()
+        with exclusive(lock, "the run", wait=True):
+            assert events == ["killed"]
     with exclusive(lock, "the run"), exclusive(tmp_path / ".other", "another run"):
         pass
     assert not list(tmp_path.iterdir())
-    assert ("only this machine" in caplog.text) != has_flock
+    assert caplog.text.count("only this machine") == (0 if has_flock else 1)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from ase import Atoms
-from filelock import FileLock
 
 from nnp_uq.active.update import LearningSettings, Updater, untrained_model
 from nnp_uq.backends.evaluator import Evaluator, check_options
@@ -23,7 +22,7 @@ from nnp_uq.data.level import Level
 from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.store import fingerprint, level_of_files
 from nnp_uq.errors import InputError
-from nnp_uq.files import PathLike, check_output
+from nnp_uq.files import PathLike, check_output, exclusive
 from nnp_uq.model.file import load_model, save_model
 from nnp_uq.model.model import Model
 from nnp_uq.reference.levels import needs_test
@@ -119,8 +118,7 @@ class LearningModel:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Take the latest model, and be the only one to change it."""
-        self.output.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.output.with_name(f".{self.output.name}.lock")):
+        with exclusive(self.output.with_name(f".{self.output.name}.lock"), self.output, wait=True):
             if self.is_outdated and (saved := self._descendant()) is not None:
                 if self._updater is None:
                     self.evaluator = Evaluator(saved, *self._options)

@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 
 from nnp_uq.backends.programs import Program, Traceable
-from nnp_uq.files import replacing
+from nnp_uq.files import exclusive, replacing
 
 _INDUCTOR = {
     "cpp.dynamic_threads": True,
@@ -70,7 +69,10 @@ def main(program: str, target: str, priority: str) -> None:
     # Leave through the `with` blocks, so that the scratch folder goes too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     path = Path(target)
-    with FileLock(path.with_suffix(".lock")), tempfile.TemporaryDirectory() as scratch:
+    with (
+        exclusive(path.with_suffix(".lock"), path, wait=True),
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = scratch
         if not path.exists():
             compile_program(Program.model_validate_json(program), path)

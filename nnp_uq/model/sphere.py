@@ -5,9 +5,12 @@ from functools import cache
 
 import numpy as np
 import torch
-from e3nn import o3
 from scipy.integrate import lebedev_rule
 from torch import Tensor, nn
+
+# e3nn 0.4.4, which MACE pins, loads a file of its own that holds slices.
+with torch.serialization.safe_globals([slice]):
+    from e3nn import o3
 
 
 def multiplicities(degree: int) -> list[int]:

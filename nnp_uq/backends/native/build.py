@@ -5,11 +5,10 @@ import sys
 from pathlib import Path
 
 from ase.build import molecule
-from filelock import FileLock
 
 from nnp_uq.backends.native.backend import Native
 from nnp_uq.backends.native.cache import checksum, machine_code
-from nnp_uq.files import replacing
+from nnp_uq.files import exclusive, replacing
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.potential import Potential
 
@@ -18,7 +17,7 @@ def main(target: str, priority: str) -> None:
     if priority == "background":
         os.nice(10)
     path = Path(target)
-    with FileLock(path.with_suffix(".lock")):
+    with exclusive(path.with_suffix(".lock"), path, wait=True):
         if path.exists():
             return
         for leftover in machine_code(path.parent):  # of a damaged build, or a killed one
