@@ -1,6 +1,8 @@
 """Levels of theory through wrappers, and calculators whose settings cannot be read."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -161,6 +163,17 @@ def test_a_worker_builds_its_calculator_anew_for_a_second_question():
     named = Reference(calculator=f"{__name__}.Stubborn").model_dump_json()
     first, other, again = (ask_by_name(named, a) for a in (molecule("NH3"), WATER, WATER))
     assert first.frame.energy == other.frame.energy != again.frame.energy
+
+
+def test_a_worker_labels_without_torch():
+    code = """if True:
+        import sys
+        from ase.build import molecule
+        from nnp_uq.reference.asking import Reference, ask_by_name
+        for name in ("xtb", "hf/sto-3g"):
+            ask_by_name(Reference.named(name).model_dump_json(), molecule("H2"))
+        assert "torch" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_sum_is_labelled_with_the_energy_that_its_forces_belong_to():

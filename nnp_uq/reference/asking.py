@@ -1,5 +1,7 @@
 """Asking a reference calculator about a structure."""
 
+import importlib
+import sys
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -51,9 +53,20 @@ class _Worker:
         """A failure or a repeated question gets a new calculator, which can remember nothing."""
         last, self._last = self._last, None
         calculator = last[0] if last and compare_atoms(last[1], atoms) else self._reference.build()
+        _load_neighbour_search()
         answer = ask(calculator, atoms)
         self._last = calculator, atoms.copy()
         return answer
+
+
+def _load_neighbour_search() -> None:
+    """vesin would import torch only to accept its tensors, which takes each worker seconds."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("vesin")
+        finally:
+            del sys.modules["torch"]
 
 
 @lru_cache(2)  # a reference and its teacher
