@@ -9,12 +9,7 @@ from nnp_uq.reference.naming import Reference
 READY = Path(__file__).parents[2] / "calculators"
 # Far from converged, and so a few seconds for eight silicon atoms.
 CHEAP = {
-    "gpaw": {
-        "xc": "LDA",
-        "mode": {"name": "pw", "ecut": 120},
-        "kpts": [1, 1, 1],
-        "convergence": {"density": 1e-3, "eigenstates": 1e-5},
-    },
+    "gpaw": {"mode": {"name": "pw", "ecut": 120}, "kpts": [1, 1, 1], "convergence": {}},
     "espresso": {"kpts": None, "input_data": {"ecutwfc": 10, "ecutrho": 50}},
 }
 
