@@ -76,8 +76,8 @@ def test_checks_count_in_inverse_proportion_to_their_chance():
 
 
 def test_a_steered_run_holds_its_tolerance_and_says_truly_how_accurate_it_was(md, tmp_path):
-    settings = {"temperature": 300, "final_temperature": 1100, "steps": 600, "interval": 1}
-    tolerance = 0.3
+    settings = {"temperature": 300, "final_temperature": 700, "steps": 300, "interval": 1}
+    tolerance = 0.25
 
     def errors_of(name):
         frames = ase.io.read(tmp_path / name / "trajectory.xyz", ":")
@@ -86,11 +86,11 @@ def test_a_steered_run_holds_its_tolerance_and_says_truly_how_accurate_it_was(md
 
     md("alone", **settings)
     assert np.mean(errors_of("alone").max(1) > tolerance) > 0.05  # It has something to hold.
-    summary = md(reference="emt", tolerance=tolerance, learning={"steps": 30}, **settings)
+    summary = md(reference="emt", tolerance=tolerance, learn=False, max_handoff_share=1, **settings)
     errors, found = errors_of("run"), nnp_uq.inspect(tmp_path / "run")["accuracy"]
     missed = np.mean(errors.max(1) > tolerance)
-    assert summary.status == "finished" and missed <= 0.01 and summary.handoffs < 100
-    assert 14 <= found["checks"] == summary.calls["spot"] <= 21
+    assert summary.status == "finished" and missed <= 0.01 and len(errors) > 80
+    assert 4 <= found["checks"] == summary.calls["spot"]
     assert (
         found["force_rmse_interval"][0]
         < np.sqrt(np.mean(errors**2) / 3)

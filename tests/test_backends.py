@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnp_uq
-from nnp_uq.backends import builds, evaluator
+from nnp_uq.backends import compiling, evaluator
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.graph import build_graph
 from nnp_uq.data.pairs import find_pairs
@@ -98,7 +98,7 @@ def test_without_a_compiler_auto_works_and_compiled_says_why(
     model_file, empty_cache, monkeypatch, caplog
 ):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr(builds, "PATIENCE", 0)
+    monkeypatch.setattr(compiling, "PATIENCE", 0)
     with caplog.at_level(logging.WARNING):
         assert NNPCalculator(model_file, dtype="float64").get_forces(cluster()).any()
     assert "C++ compiler" in caplog.text
@@ -107,8 +107,8 @@ def test_without_a_compiler_auto_works_and_compiled_says_why(
 
 
 def test_auto_outlives_a_compile_that_fails(model_file, empty_cache, monkeypatch, caplog):
-    monkeypatch.setattr(builds, "PATIENCE", 0)
-    monkeypatch.setattr(builds, "_POLL_INTERVAL", 0)
+    monkeypatch.setattr(compiling, "PATIENCE", 0)
+    monkeypatch.setattr(compiling, "_POLL_INTERVAL", 0)
     monkeypatch.setattr("sys.executable", "false")
     calculator = NNPCalculator(model_file)
     for seed in range(100):

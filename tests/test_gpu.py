@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from nnp_uq.backends import replay
+from nnp_uq.backends import cuda_graphs
 from nnp_uq.backends.inference import inference
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.training.step import training
@@ -37,8 +37,8 @@ def stand_in(replays, is_stale=False):
 @pytest.mark.parametrize("is_stale", [False, True])
 def test_graphs_are_kept_by_size_and_a_wrong_one_is_never_used(monkeypatch, caplog, is_stale):
     replays = []
-    monkeypatch.setattr(replay, "capture", stand_in(replays, is_stale))
-    replayer = replay.Replayer(doubled)
+    monkeypatch.setattr(cuda_graphs, "capture", stand_in(replays, is_stale))
+    replayer = cuda_graphs.GraphedFunction(doubled)
     inputs = [torch.full((2 + step % 2,), float(step)) for step in range(30)]
     outputs = [replayer([each])[0] for each in inputs]
     torch.testing.assert_close(outputs, [2 * each for each in inputs])

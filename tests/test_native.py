@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nnp_uq import allocation
-from nnp_uq.backends import builds
+from nnp_uq.backends import compiling
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.native import links, sweeps
 from nnp_uq.backends.native.backend import Native
@@ -39,7 +39,7 @@ ODD_SHAPES = [
 
 @pytest.fixture(autouse=True, scope="module")
 def kernels():
-    builds.build(KERNELS)
+    compiling.build(KERNELS)
 
 
 def large_crystal():
@@ -161,12 +161,12 @@ def test_auto_builds_the_kernels_for_a_long_job_without_a_cpp_compiler(
 ):
     monkeypatch.setenv("NNP_UQ_CACHE", str(tmp_path))
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr(builds, "PATIENCE", 0)
-    monkeypatch.setattr(builds, "_POLL_INTERVAL", 0)
+    monkeypatch.setattr(compiling, "PATIENCE", 0)
+    monkeypatch.setattr(compiling, "_POLL_INTERVAL", 0)
     calculator = NNPCalculator(model_file)
     eager = calculator.get_forces(cluster())
     assert calculator.backend == "eager"
-    assert builds.start_build(KERNELS).wait() == 0
+    assert compiling.start_build(KERNELS).wait() == 0
     calculator.get_forces(crystal())
     assert calculator.backend == "native"
     np.testing.assert_allclose(calculator.get_forces(cluster()), eager, atol=1e-4)

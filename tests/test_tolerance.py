@@ -95,7 +95,7 @@ def test_a_slowly_growing_uncertainty_is_checked_long_before_the_tolerance_is_mi
 
 
 def test_a_runs_recorded_scores_replay_its_policy(md, tmp_path):
-    md(reference="emt", temperature=900, steps=200, learning={"steps": 5})
+    md(reference="emt", temperature=400, steps=200, learn=False, max_handoff_share=1)
     policy, folder = Policy(None, 0.25, CheckPlan(steps=200)), RunFolder(tmp_path / "run")
     entries, purposes = folder.entries(), set()
     for record in folder.records(200):

@@ -171,7 +171,7 @@ class Updater:
     def _improve(self, start: Model, new: Sequence[Frame]) -> bool:
         """Leave a model that is no worse in the evaluator, trying ever lower rates."""
         before, known = self._errors(start, new), start.replay or start.held_out
-        if any(f.energy is not None and start.offsets.doubt(f.atoms.numbers) for f in new):
+        if any(f.energy is not None and start.offsets.uncertainty(f.atoms.numbers) for f in new):
             members = [for_elements(member, start.elements) for member in start.members]
             frames, hardware = [*start.replay, *new], (self._backend, str(self.evaluator.device))
             start = with_fitted_offsets(replace(start, members=members), frames, True, *hardware)

@@ -9,17 +9,17 @@ import torch
 from ase import Atoms
 from torch import Tensor
 
+from nnp_uq.backends.cuda_graphs import GraphedFunction
 from nnp_uq.backends.hardware import check_memory, threads_for
 from nnp_uq.backends.inference import Inference, inference
 from nnp_uq.backends.programs import BackendName, Program, Runner
-from nnp_uq.backends.replay import Replayer
 from nnp_uq.data.graph import Graph, build_graph
 from nnp_uq.data.pairs import Pairs, estimate_slots, find_pairs
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.potential import Potential
 
 # Past this many neighbour slots a GPU's kernels outlast their launches.
-_MOST_REPLAYED_SLOTS = 50_000
+_MOST_GRAPHED_SLOTS = 50_000
 
 
 class Autograd:
@@ -29,7 +29,7 @@ class Autograd:
         self.shape, self.dtype, self.device = shape, getattr(torch, dtype), device
         self.runner = Runner(Program.of(inference, shape, dtype, device), backend, device)
         self.states: list[list[Tensor]] = []
-        self._replayer: Replayer | None = None
+        self._graphed: GraphedFunction | None = None
 
     @property
     def name(self) -> str:
@@ -49,10 +49,10 @@ class Autograd:
     def observe(self, structures: Sequence[Pairs]) -> list[Sequence[Tensor]]:
         graph = self.graph(structures)
         slots, compiled = graph.neighbours.numel(), self.runner.compiled
-        is_replayed = len(structures) == 1 and slots <= _MOST_REPLAYED_SLOTS
-        if compiled is not None and self.device.type == "cuda" and is_replayed:
-            self._replayer = self._replayer or Replayer(compiled)
-            return [self._replayer([*state, *graph]) for state in self.states]
+        is_graphed = len(structures) == 1 and slots <= _MOST_GRAPHED_SLOTS
+        if compiled is not None and self.device.type == "cuda" and is_graphed:
+            self._graphed = self._graphed or GraphedFunction(compiled)
+            return [self._graphed([*state, *graph]) for state in self.states]
         with threads_for(slots):
             return [self.runner(self._function, [*state, *graph]) for state in self.states]
 

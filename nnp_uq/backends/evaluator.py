@@ -11,7 +11,7 @@ from ase import Atoms
 from torch import Tensor
 
 from nnp_uq.backends.autograd import Autograd
-from nnp_uq.backends.builds import Pending, build
+from nnp_uq.backends.compiling import Pending, build
 from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.inference import FORCES, LAW
 from nnp_uq.backends.native.cache import KERNELS, why_unfit

@@ -33,7 +33,7 @@ class Prediction:
     def of_ignorance(cls, size: int) -> "Prediction":
         """No evidence, and no limit to the error."""
         nothing, endless = np.zeros(size), np.full(size, np.inf)
-        doubts = ("beta", "epistemic", "aleatoric", "force_error_bound", "uncalibrated")
+        uncertainties = ("beta", "epistemic", "aleatoric", "force_error_bound", "uncalibrated")
         return cls(
             energy=0.0,
             energies=nothing,
@@ -42,7 +42,7 @@ class Prediction:
             nu=nothing,
             alpha=np.full(size, 2.0),
             energy_uncertainty=np.inf,
-            **dict.fromkeys(doubts, endless),
+            **dict.fromkeys(uncertainties, endless),
         )
 
     @property
@@ -76,6 +76,6 @@ def to_prediction(
         stress=stress,
         force_error_bound=bound_factor * law.epistemic,
         energy_uncertainty=model.calibration.total_deviation(numbers, law.epistemic)
-        + model.offsets.doubt(numbers),
+        + model.offsets.uncertainty(numbers),
         **law._asdict(),
     )

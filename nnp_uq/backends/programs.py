@@ -19,8 +19,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from nnp_uq.backends.builds import PACKAGE, Pending, build, cache_folder, processor
-from nnp_uq.backends.replay import Function
+from nnp_uq.backends.compiling import PACKAGE, Pending, build, cache_folder, processor
+from nnp_uq.backends.cuda_graphs import Function
 from nnp_uq.errors import CompileError
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.settings import Settings

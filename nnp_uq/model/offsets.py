@@ -9,7 +9,7 @@ import numpy as np
 from nnp_uq.model.core import ELEMENT_ROWS
 
 # How far off an offset that the data leave open may be, in eV, when lone atoms anchor it.
-_ANCHORED_DOUBT = 1.0
+_ANCHORED_UNCERTAINTY = 1.0
 
 
 def composition(numbers: np.ndarray) -> np.ndarray:
@@ -54,26 +54,26 @@ class Offsets:
         _, strengths, rows = np.linalg.svd(known, full_matrices=False)
         return replace(self, energies=self.energies + change, fitted=rows[strengths > 1e-9])
 
-    def doubt(self, numbers: np.ndarray) -> float:
+    def uncertainty(self, numbers: np.ndarray) -> float:
         """Uncertainty, in eV, of a total energy whose composition the fit did not determine."""
         key = numbers.tobytes()
-        if key not in self._last_doubt:  # MD asks at every step.
-            self._last_doubt.clear()
-            self._last_doubt[key] = self._doubt(numbers)
-        return self._last_doubt[key]
+        if key not in self._last_uncertainty:  # MD asks at every step.
+            self._last_uncertainty.clear()
+            self._last_uncertainty[key] = self._uncertainty(numbers)
+        return self._last_uncertainty[key]
 
     @cached_property
-    def _last_doubt(self) -> dict[bytes, float]:
+    def _last_uncertainty(self) -> dict[bytes, float]:
         return {}
 
-    def _doubt(self, numbers: np.ndarray) -> float:
+    def _uncertainty(self, numbers: np.ndarray) -> float:
         counts = composition(numbers)
         unexplained = float(np.linalg.norm(counts - (self.fitted @ counts) @ self.fitted))
         if unexplained < 1e-6 * len(numbers):
             return 0.0
         if not np.isnan(self.isolated[numbers]).any():
-            return unexplained * _ANCHORED_DOUBT
-        return unexplained * max(_ANCHORED_DOUBT, 2 * float(np.abs(self.energies).max()))
+            return unexplained * _ANCHORED_UNCERTAINTY
+        return unexplained * max(_ANCHORED_UNCERTAINTY, 2 * float(np.abs(self.energies).max()))
 
 
 def _shared(shares: np.ndarray, per_atom: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def offset_shift(frames: Sequence[Frame], relabel: Relabel, source: str) -> Offs
 def shifted_frames(frames: Sequence[Frame], shift: Offsets) -> list[Frame]:
     def energy(frame: Frame) -> float | None:
         numbers = frame.atoms.numbers
-        if frame.energy is None or (_is_large(shift) and shift.doubt(numbers)):
+        if frame.energy is None or (_is_large(shift) and shift.uncertainty(numbers)):
             return None  # No check reached this composition. Its forces still count.
         return frame.energy + shift.energies[numbers].sum()
 

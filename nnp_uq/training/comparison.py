@@ -133,10 +133,10 @@ class Comparison:
         starts = np.cumsum(self.sizes) - self.sizes
         squared = np.add.reduceat(self.force_errors**2, starts)
         known = np.isfinite(squared)
-        doubt = np.maximum.reduceat(self.epistemic, starts)[known]
+        uncertainty = np.maximum.reduceat(self.epistemic, starts)[known]
         return {
             f"{share:g}": metrics.remaining_rmse(
-                doubt, squared[known], 3 * self.sizes[known], share
+                uncertainty, squared[known], 3 * self.sizes[known], share
             )
             for share in DROPPED_SHARES
             if known.any()

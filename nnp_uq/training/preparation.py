@@ -127,7 +127,7 @@ def _same_level(
             if frame.energy is not None
             and set(frame.atoms.numbers) <= set(start.elements)
             and start.knows_state(frame.atoms.numbers, own_state(frame.atoms))
-            and start.offsets.doubt(frame.atoms.numbers) == 0
+            and start.offsets.uncertainty(frame.atoms.numbers) == 0
         ]
         known = spread(known, 20)
         pairs = zip(known, Evaluator(start, *settings.one_pass).predict_frames(known), strict=True)

@@ -70,7 +70,7 @@ def with_evidence(evaluator: Evaluator, frames: Sequence[Frame], head_steps: int
 def score(model: Model, frame: Frame, prediction: Prediction) -> Score:
     assert frame.forces is not None
     numbers = frame.atoms.numbers
-    has_total = frame.energy is not None and model.offsets.doubt(numbers) == 0
+    has_total = frame.energy is not None and model.offsets.uncertainty(numbers) == 0
     return Score(
         numbers,
         prediction.uncalibrated,

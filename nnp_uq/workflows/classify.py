@@ -58,8 +58,8 @@ class Classifier:
         with threads_for(0):
             own = features[learned[learned | held]]
             self._head = fitted(HEADS[method], own, torch.from_numpy(labels[learned]), seed)
-        scores, doubts = self._head(features[held[learned | held]])
-        self.threshold = float(doubts.quantile(_NAMED_SHARE))
+        scores, uncertainties = self._head(features[held[learned | held]])
+        self.threshold = float(uncertainties.quantile(_NAMED_SHARE))
         right = np.mean(scores.argmax(1).numpy() == labels[held])
         log.info("The head is right on %.1f%% of the examples that it did not learn", 100 * right)
 
@@ -67,10 +67,13 @@ class Classifier:
         """Each frame's classes and their uncertainties."""
         names = np.array([*self.names, UNKNOWN])
         for frame, features in zip(frames, self._evaluator.features(frames), strict=True):
-            scores, doubts = (each.numpy() for each in self._head(features))
+            scores, uncertainties = (each.numpy() for each in self._head(features))
             is_seen = np.isin(frame.atoms.numbers, self._elements)
-            is_known = is_seen & (doubts <= self.threshold)
-            yield names[np.where(is_known, scores.argmax(1), -1)], np.where(is_seen, doubts, 1.0)
+            is_known = is_seen & (uncertainties <= self.threshold)
+            yield (
+                names[np.where(is_known, scores.argmax(1), -1)],
+                np.where(is_seen, uncertainties, 1.0),
+            )
 
 
 def classify(
@@ -94,9 +97,9 @@ def classify(
     frames, counts = read_unlabelled(structures, settings), Counter[str]()
     classifier = Classifier(evaluator, examples, key, method, seed, settings)
     with replacing(output) as scratch, scratch.open("w", encoding="utf-8") as file:
-        for frame, (names, doubts) in zip(frames, classifier.name(frames), strict=True):
+        for frame, (names, uncertainties) in zip(frames, classifier.name(frames), strict=True):
             atoms: Atoms = frame.atoms
-            atoms.arrays.update({"class": names, "class_uncertainty": doubts})
+            atoms.arrays.update({"class": names, "class_uncertainty": uncertainties})
             file.write(to_extxyz(atoms))
             counts.update(names.tolist())
     return {name: counts[name] for name in (*classifier.names, UNKNOWN)}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nnp_uq.backends.builds import Target, build, is_built, start_build
+from nnp_uq.backends.compiling import Target, build, is_built, start_build
 from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.inference import inference
 from nnp_uq.backends.native.cache import KERNELS, why_unfit

@@ -48,9 +48,9 @@ def select(
     frames = read_unlabelled(pool, ReadSettings.parse(reading))
     picks = takewhile(lambda pick: pick[1] >= (threshold or 0), ranked(evaluator, frames))
     chosen, texts = [], []
-    for index, doubt in islice(picks, count):
+    for index, uncertainty in islice(picks, count):
         atoms = frames[index].atoms
-        atoms.info.update(pool_index=index, remaining_epistemic=doubt)
+        atoms.info.update(pool_index=index, remaining_epistemic=uncertainty)
         chosen.append(index)
         texts.append(to_extxyz(atoms))
     write_text(output, "".join(texts))

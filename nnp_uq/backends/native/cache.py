@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from nnp_uq.backends.builds import PACKAGE, cache_folder, processor
+from nnp_uq.backends.compiling import PACKAGE, cache_folder, processor
 from nnp_uq.model.architecture import Architecture
 
 # The kernels freeze constants from these.

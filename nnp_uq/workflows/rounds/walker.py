@@ -60,11 +60,11 @@ class Walker:
                     dynamics.step(step)
                     ground.check_geometry(atoms, earlier)
                     ground.check_temperature(dynamics.temperature)
-                doubt = calculator.results["epistemic"][free].max()
-                if not doubt <= self.max_uncertainty:
+                uncertainty = calculator.results["epistemic"][free].max()
+                if not uncertainty <= self.max_uncertainty:
                     raise BlowUp(f"an uncertainty passed {self.max_uncertainty:g} eV/Å")
-                if step and doubt >= most:
-                    peak, most = _bare(atoms), doubt
+                if step and uncertainty >= most:
+                    peak, most = _bare(atoms), uncertainty
                 if peak is not None and (step % interval == 0 or step == settings.steps):
                     _check_distances(peak)
                     frames, peak, most = [*frames, peak], None, 0.0

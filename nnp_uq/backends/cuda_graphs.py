@@ -24,7 +24,7 @@ def capture(function: Function, inputs: list[Tensor]) -> tuple[Callable[[], None
     return graph.replay, outputs
 
 
-class Replayer:
+class GraphedFunction:
     """A graph is used only once it has given a plain call's results, on inputs new to it."""
 
     def __init__(self, function: Function) -> None:
