@@ -6,6 +6,7 @@ import ase.db
 import ase.io
 import numpy as np
 import pytest
+from ase.calculators.emt import EMT
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -19,7 +20,8 @@ from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
 from nnp_uq.formats import FORMAT_VERSION
 from nnp_uq.model.file import load_model, save_model
-from tests.runs import RELEASED
+from nnp_uq.runs.folder import RunFolder
+from tests.runs import RELEASED, column
 from tests.systems import cluster
 
 VERSIONS = sorted(RELEASED.iterdir())
@@ -52,6 +54,32 @@ def test_released_runs_go_on_whole(folder, tmp_path):
     assert [frame.energy for frame in LabelStore(run / "labels.db").frames()][:6] == labels
     assert (run / "trajectory.xyz").read_bytes().startswith(trajectory)
     assert load_model(run / "model.nnp").history.updates == 6
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda path: path.name)
+def test_released_checks_and_audits_keep_their_worth(folder, tmp_path):
+    run = shutil.copytree(folder, tmp_path / "copy") / "checked"
+    files = {path: path.read_bytes() for path in run.iterdir()}
+    assert nnp_uq.inspect(run)["verdict"] == json.loads(files[run / "summary.json"])["verdict"]
+    spots = [
+        each.query.step for each in RunFolder(run).read_labels() if each.query.purpose == "spot"
+    ]
+    assert (
+        spots == np.flatnonzero(column(run, "purpose", str) == "spot").tolist() and len(spots) == 3
+    )
+    assert files == {path: path.read_bytes() for path in run.iterdir()}
+
+    rows = len(LabelStore(run / "labels.db"))
+    assert nnp_uq.audit(run, checks=0).checks == 6 and len(LabelStore(run / "labels.db")) == rows
+    frames = ase.io.read(run / "trajectory.xyz", ":")
+    errors = [each.get_forces() - EMT().get_forces(each.copy()) for each in frames]
+    own = [
+        error for error, each in zip(errors, frames, strict=True) if each.info["source"] == "nnp"
+    ]
+    low, high = nnp_uq.inspect(run)["accuracy"]["force_rmse_interval"]
+    assert low < np.sqrt(np.mean(np.square(own))) < high
+    summary = nnp_uq.run_md(run, **configured(run / "run.yaml", {"steps": 30}))
+    assert summary.spot_checks == summary.calls["spot"] == summary.verdict.checks > 3
 
 
 def test_the_layout_changes_only_with_the_version(tmp_path):

@@ -1,0 +1,49 @@
+format_version: 1
+command: md
+steps: 12
+temperature: 300.0
+final_temperature: null
+ramp_steps: null
+timestep: 2.0
+integrator: langevin
+friction: 0.01
+damping: 100.0
+pressure: null
+pressure_damping: 1000.0
+max_temperature: null
+structure: ../start.xyz
+model: ../counted.nnp
+start_from: null
+reference:
+  calculator: ase.calculators.emt.EMT
+  arguments: {}
+charge: null
+spin: null
+tolerance: null
+threshold: 5.0
+spot_checks: 0.3
+learn: false
+replay: []
+learning:
+  rate: 0.008
+  weight_decay: 0.015
+  batch_atoms: 27
+  energy_weight: 0.05
+  stress_weight: 0.2
+  regulariser: 0.1
+  spectral_bound: 6.0
+  steps: 400
+  replay_frames: 512
+  preset: default
+max_calls: null
+minutes: null
+max_handoff_share: 0.9
+interval: 1
+seed: 0
+backend: eager
+device: auto
+dtype: float32
+inputs:
+  structure: 7d01ebd165bcecf2f0059e3aab2386641fdc3c5505e583a20ff4eef24c51fe02
+  model: 0c6bf1bf73c818c8b3eaf6f066f587cee9f0d462c819babd025f69056a4a2924
+  start_from: null
