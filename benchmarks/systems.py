@@ -7,6 +7,7 @@ import numpy as np
 from ase.build import add_adsorbate, bulk, fcc111, molecule
 from ase.constraints import FixAtoms
 
+from benchmarks.models import CACHE
 from nnp_uq.workflows.dynamics import Dynamics, degrees_of_freedom, start_momenta
 from nnp_uq.workflows.run_settings import MDSettings
 
@@ -37,6 +38,13 @@ def structure(name, data):
         "copper": lambda: bulk("Cu", a=3.59, cubic=True) * 3,
         "adsorbate": adsorbate,
     }[name]()
+
+
+def start_file(name, data):
+    if not (path := CACHE / f"{name}-start.xyz").exists():
+        CACHE.mkdir(exist_ok=True)
+        ase.io.write(path, structure(name, data))
+    return path
 
 
 def reference_dynamics(start, settings, interval):

@@ -30,10 +30,7 @@ FIGURES = {"force_rmse": 1000, "energy_rmse": 1000, "missed_share": 100}
 
 def finished(data, run):
     name, seed = run.split("-")
-    folder, start = CACHE / run, CACHE / f"{name}-start.xyz"
-    if not start.exists():
-        CACHE.mkdir(exist_ok=True)
-        ase.io.write(start, systems.structure(name, data))
+    folder, start = CACHE / run, systems.start_file(name, data)
     if not folder.exists() or nnp_uq.inspect(folder)["status"] != "finished":
         settings = {"interval": 1, "seed": int(seed), "backend": "native"}
         nnp_uq.run_md(folder, structure=start, **systems.SETTINGS[name], **settings)
