@@ -21,8 +21,8 @@ def counting(**arguments):
     return {"calculator": "tests.systems.CountingEMT", "arguments": arguments}
 
 
-def faulty(fault, spoiled):
-    arguments = {"fault": fault, "spoiled": list(spoiled)}
+def faulty(fault, spoiled, **arguments):
+    arguments |= {"fault": fault, "spoiled": list(spoiled)}
     return {"calculator": "tests.systems.FaultyEMT", "arguments": arguments}
 
 

@@ -132,15 +132,19 @@ FAULTS = {
 
 
 class FaultyEMT(EMT):
-    """Spoils the results of some calls, counted from 1."""
+    """Spoils the results of some calls, counted from 1: its own, or all that a `record` has."""
 
-    def __init__(self, fault, spoiled):
+    def __init__(self, fault, spoiled, record=None):
         super().__init__()
-        self.calls, self.fault, self.spoiled = 0, fault, spoiled
+        self.calls, self.fault, self.spoiled, self.record = 0, fault, spoiled, record
 
     def calculate(self, *arguments, **keywords):
         super().calculate(*arguments, **keywords)
         self.calls += 1
+        if self.record is not None:
+            with open(self.record, "a") as file:
+                file.write(".")
+                self.calls = file.tell()
         if self.calls in self.spoiled:
             energy, forces = FAULTS[self.fault](self.results["energy"], self.results["forces"])
             self.results.update(energy=energy, free_energy=energy, forces=forces)

@@ -13,7 +13,7 @@ import nnp_uq
 from nnp_uq.active.checks import CheckPlan
 from nnp_uq.cli.display import Pace
 from nnp_uq.uncertainty.accuracy import Accuracy, Population, Sample
-from tests.systems import cluster
+from tests.systems import cluster, crystal
 
 
 @given(st.integers(200, 30_000), st.integers(0, 99))
@@ -101,6 +101,7 @@ def test_a_steered_run_holds_its_tolerance_and_says_truly_how_accurate_it_was(md
 
 
 def test_a_model_alone_says_how_much_was_unfamiliar(md, cli, tmp_path, caplog):
+    ase.io.write(tmp_path / "start.xyz", crystal(1, 0.05))
     assert md("calm", temperature=100).familiarity.unfamiliar_share == 0 and not caplog.text
     ase.io.write(tmp_path / "start.xyz", cluster(5, 0.4))
     found = md(temperature=4000).familiarity

@@ -124,7 +124,7 @@ def test_another_run_is_refused_and_the_folder_left_alone(md, tmp_path):
         ({"structure": tmp_path / "other.xyz"}, "another structure"),
         ({"steps": 10}, "already run 40 steps"),
         ({"thresold": 1}, "unknown setting 'thresold'"),
-        ({"charge": 1}, "cannot take charge 1"),
+        ({"charge": 1}, "charge = None, which cannot change"),
     ]:
         with pytest.raises(InputError, match=message):
             md(**change)

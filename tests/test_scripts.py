@@ -46,7 +46,8 @@ def test_one_calculators_label_serves_another(adaptive):
 
 def test_a_script_gets_an_answer_an_audit_and_a_report(adaptive, cli, tmp_path):
     atoms, errors = cluster(0, 0.03), []
-    atoms.calc = calculator = adaptive(reference=EMT(), threshold=None, steps=400, learn=False)
+    settings = {"threshold": None, "tolerance": 1.0, "steps": 400, "learn": False}
+    atoms.calc = calculator = adaptive(reference=EMT(), **settings)
     options = {"temperature_K": 300, "friction": 0.1, "fixcm": False}
     dynamics = Langevin(atoms, 4 * units.fs, rng=np.random.default_rng(0), **options)
     for _ in range(400):

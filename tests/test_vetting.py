@@ -47,10 +47,11 @@ def test_an_absurd_result_is_kept_asked_for_again_and_never_used(adaptive, fault
 
 def test_one_that_recurs_stops_the_run_which_goes_on_once_it_is_mended(md, tmp_path):
     settings = {"threshold": 0, "learn": False, "steps": 4}
+    broken = faulty("large forces", range(3, 9), record=str(tmp_path / "calls"))
     with pytest.raises(
         ReferenceFailed, match=r"absurd result twice: atom \d+ has a force.*Rows 3 and 4"
     ):
-        md(reference=faulty("large forces", range(3, 9)), **settings)
+        md(reference=broken, **settings)
     assert nnp_uq.inspect(tmp_path / "run")["withdrawn"].keys() == {"row 3", "row 4"}
     assert md(reference="emt", **settings).calls == {"handoff": 5, "suspect": 2}
     assert column(tmp_path / "run", "temperature").max() < 1000
