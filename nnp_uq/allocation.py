@@ -34,7 +34,12 @@ def chosen_threads() -> int:
 
 
 def usable_cores() -> int:
-    return chosen_threads() or _job_cores() or len(os.sched_getaffinity(0))
+    return chosen_threads() or own_cores()
+
+
+def own_cores() -> int:
+    """However many threads each process is to have."""
+    return _job_cores() or len(os.sched_getaffinity(0))
 
 
 def _job_cores() -> int:

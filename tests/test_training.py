@@ -21,7 +21,7 @@ from nnp_uq.training import fit
 from nnp_uq.training.batches import collate, to_example
 from nnp_uq.training.split import choose_replay, hold_out
 from nnp_uq.training.step import Gradient
-from nnp_uq.training.trainer import training_runner
+from nnp_uq.training.gradients import GradientSource
 from tests.systems import TINY, cluster, crystal, data_set, labelled
 
 CPU = torch.device("cpu")

@@ -16,18 +16,19 @@ from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.level import Level
 from nnp_uq.errors import TrainingError
 from nnp_uq.model.architecture import PRESETS, Preset
-from nnp_uq.model.estimators import CountedEvidence
+from nnp_uq.model.estimators import CountedEvidence, LearnedEvidence
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.model.spacing import Spacing
-from nnp_uq.training.batches import Example, shuffled, take, to_example
+from nnp_uq.training.batches import Example, shuffled, take, to_examples
 from nnp_uq.training.fit import REPLAY_ATOMS
+from nnp_uq.training.gradients import GradientSource
 from nnp_uq.training.preparation import with_fitted_offsets
 from nnp_uq.training.scoring import calibrated, for_elements, name_of, with_evidence
 from nnp_uq.training.settings import OptimiserSettings
 from nnp_uq.training.split import choose_replay, spread
-from nnp_uq.training.trainer import Trainer, new_potential, set_binding, training_runner
+from nnp_uq.training.trainer import Trainer, new_potential
 from nnp_uq.uncertainty.calibration import Score
 
 log = logging.getLogger(__name__)
@@ -112,7 +113,7 @@ class Updater:
         self, evaluator: Evaluator, settings: LearningSettings, backend: BackendName, seed: int
     ) -> None:
         self.evaluator, self.settings, self.seed = evaluator, settings, seed
-        self._runner = training_runner(evaluator.model.shape, backend, evaluator.device)
+        self._source = GradientSource(evaluator.model.shape, backend, evaluator.device)
         self._backend: BackendName = backend
         self._trainers: list[Trainer] = []
         self._rate = settings.rate * (_GENTLE if evaluator.model.held_out else 1)
@@ -150,9 +151,7 @@ class Updater:
         """Go on from what another has made of the model, with the optimisers' memory."""
         self.evaluator.use(model)
         for trainer, member in zip(self._trainers, model.members, strict=False):
-            state = member.state_dict()
-            for name, values in (trainer.gradient.weights | trainer.gradient.constants).items():
-                values.copy_(state[name])
+            trainer.potential.network.load_state_dict(member.network.state_dict())
 
     def _with_elements_of(self, new: Sequence[Frame]) -> Model:
         model = self.evaluator.model
@@ -200,20 +199,21 @@ class Updater:
             self._rate = min(max(self._rate / _RECOVERY, _GENTLE * full), self._rate * _RECOVERY)
 
     def _learn(self, model: Model, new: Sequence[Frame], random: np.random.Generator) -> Errors:
-        device = self.evaluator.device
         self._trainers = self._trainers or [
-            Trainer(for_elements(member, model.elements), self.settings, self._runner, device)
+            Trainer(for_elements(member, model.elements), self.settings, self._source)
             for member in model.members
         ]
         fresh, old = (
-            [to_example(frame, model.shape.cutoff, model.offsets.energies) for frame in frames]
+            to_examples(
+                self.evaluator.less_base(frames), model.shape.cutoff, model.offsets.energies
+            )
             for frames in (new, model.replay)
         )
         share = np.clip(self.settings.batch_atoms / np.mean(list(map(len, new))), _LEAST_EFFORT, 1)
         steps = math.ceil(self.settings.steps * share) * min(len(new), _MAX_EFFORT)
         for _ in range(_MAX_ROUNDS):
             for trainer in self._trainers:
-                set_binding(trainer.potential, model.offsets)
+                trainer.set_binding(model.offsets)
                 self._train(trainer, fresh, old, steps, random)
             pairs = zip(self._trainers, model.members, strict=True)
             self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
@@ -258,5 +258,7 @@ class Updater:
 def _merged(trainer: Trainer, member: Potential) -> Potential:
     """The trained weights, with the member's own estimator."""
     merged = copy.deepcopy(member)
-    merged.load_state_dict(trainer.gradient.weights | trainer.gradient.constants, strict=False)
+    merged.network.load_state_dict(trainer.potential.network.state_dict())
+    if isinstance(merged.estimator, LearnedEvidence):  # That one is trained too.
+        merged.estimator.load_state_dict(trainer.potential.estimator.state_dict())
     return merged

@@ -46,7 +46,14 @@ class Autograd:
         check_memory(sum(2 * len(pairs.first) for pairs in structures), self.shape.channels)
         return build_graph(structures).to(self.device, self.dtype)
 
-    def observe(self, structures: Sequence[Pairs]) -> list[Sequence[Tensor]]:
+    def observe(self, structures: Sequence[Pairs]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each member's table of atoms, and its features."""
+        return [
+            (table.cpu().numpy().astype(float), features.cpu().numpy())
+            for table, features in self._outputs(structures)
+        ]
+
+    def _outputs(self, structures: Sequence[Pairs]) -> list[Sequence[Tensor]]:
         graph = self.graph(structures)
         slots, compiled = graph.neighbours.numel(), self.runner.compiled
         is_graphed = len(structures) == 1 and slots <= _MOST_GRAPHED_SLOTS
@@ -55,9 +62,6 @@ class Autograd:
             return [self._graphed([*state, *graph]) for state in self.states]
         with threads_for(slots):
             return [self.runner(self._function, [*state, *graph]) for state in self.states]
-
-    def tables(self, structures: Sequence[Pairs]) -> list[np.ndarray]:
-        return [table.cpu().numpy().astype(float) for table, _ in self.observe(structures)]
 
     @cached_property
     def _function(self) -> Inference:

@@ -1,4 +1,4 @@
-"""The process that compiles one program: python -m nnp_uq.backends.build PROGRAM PATH PRIORITY."""
+"""The process that compiles one program: python -m nnp_uq.backends.build PROGRAM PATH."""
 
 import importlib
 import os
@@ -14,8 +14,9 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 
+from nnp_uq.backends.compiling import building
 from nnp_uq.backends.programs import Program, Traceable
-from nnp_uq.files import exclusive, replacing
+from nnp_uq.files import replacing
 
 _INDUCTOR = {
     "cpp.dynamic_threads": True,
@@ -63,16 +64,11 @@ def compile_program(program: Program, path: Path) -> None:
         )
 
 
-def main(program: str, target: str, priority: str) -> None:
-    if priority == "background":
-        os.nice(10)
+def main(program: str, target: str) -> None:
     # Leave through the `with` blocks, so that the scratch folder goes too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     path = Path(target)
-    with (
-        exclusive(path.with_suffix(".lock"), path, wait=True),
-        tempfile.TemporaryDirectory() as scratch,
-    ):
+    with building(path), tempfile.TemporaryDirectory() as scratch:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = scratch
         if not path.exists():
             compile_program(Program.model_validate_json(program), path)

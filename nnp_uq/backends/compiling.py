@@ -7,19 +7,24 @@ import platform
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from platformdirs import user_cache_path
 
+from nnp_uq import allocation
 from nnp_uq.errors import CompileError
+from nnp_uq.files import exclusive
 
 log = logging.getLogger(__name__)
 
 # Seconds of eager work after which a job counts as long, and "auto" starts a compile.
-PATIENCE = 20.0
+PATIENCE = 10.0
 _POLL_INTERVAL = 1.0
 PACKAGE = Path(__file__).parents[1]
 
@@ -36,7 +41,7 @@ class Target(Protocol):
         """For a user who has to wait."""
 
     def command(self) -> list[str]:
-        """The module that builds it and its arguments, before the path and the priority."""
+        """The module that builds it and its arguments, before the path."""
 
     def is_whole(self) -> bool:
         """Whether what was built is as it was written."""
@@ -54,9 +59,10 @@ def processor() -> str:
 
 _builds: dict[Path, subprocess.Popen[bytes]] = {}
 _whole: set[Path] = set()
+_eager_seconds: defaultdict[Path, float] = defaultdict(float)
 
 
-def start_build(target: Target, background: bool = False) -> subprocess.Popen[bytes]:
+def start_build(target: Target) -> subprocess.Popen[bytes]:
     command, path = [sys.executable, "-P", "-m", *target.command()], target.path
     if path not in _builds or _builds[path].poll() == 0:
         search_path = os.pathsep.join([*filter(None, sys.path), str(PACKAGE.parent)])
@@ -64,7 +70,8 @@ def start_build(target: Target, background: bool = False) -> subprocess.Popen[by
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.with_suffix(".log").open("ab") as output:
                 _builds[path] = subprocess.Popen(
-                    [*command, str(path), "background" if background else "foreground"],
+                    [*command, str(path)],
+                    stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
                     env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": search_path},
@@ -73,6 +80,19 @@ def start_build(target: Target, background: bool = False) -> subprocess.Popen[by
         except OSError as error:
             raise CompileError(f"{error}: set NNP_UQ_CACHE to a writable folder") from None
     return _builds[path]
+
+
+@contextmanager
+def building(path: Path) -> Iterator[None]:
+    """For the process that builds. It ends with its job, so that no orphan holds the lock."""
+
+    def follow_job() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.killpg(0, signal.SIGTERM)
+
+    threading.Thread(target=follow_job, daemon=True).start()
+    with exclusive(path.with_suffix(".lock"), path, wait=True):
+        yield
 
 
 def is_built(target: Target) -> bool:
@@ -94,8 +114,9 @@ def build(target: Target) -> None:
     """Wait until the target is in the cache."""
     if is_built(target):
         return
+    is_shared = target.path not in _builds and target.path.with_suffix(".lock").exists()
     process = start_build(target)
-    log.info("%s", target.notice)
+    log.info("%s%s", target.notice, ". Another job has begun it" * is_shared)
     if process.wait():
         raise _failure(target)
 
@@ -112,31 +133,41 @@ def _stop_builds() -> None:
 
 
 class Pending(Generic[Loaded]):
-    """A target for "auto": `loaded` once it is in the cache, and built only for a long job."""
+    """A target for "auto": `loaded` once it is in the cache, and built only for a long job.
+
+    With a core to spare the job goes on meanwhile. On one, both would only slow each other.
+    """
 
     def __init__(self, target: Target, load: Callable[[], Loaded]) -> None:
         self.loaded: Loaded | None = None
         self._target, self._load, self._is_awaited = target, load, True
-        self._build: subprocess.Popen[bytes] | None = None
-        self._eager_seconds = self._next_poll = 0.0
-        self.advance(start=False)
+        self._next_poll = 0.0
+        self._advance(start=False, wait=False)
 
     def spend(self, eager_seconds: float) -> None:
-        self._eager_seconds += eager_seconds
-        if self._eager_seconds > self._next_poll:
-            self._next_poll = self._eager_seconds + _POLL_INTERVAL
-            self.advance(start=self._eager_seconds > PATIENCE)
+        _eager_seconds[self._target.path] += eager_seconds
+        if (spent := _eager_seconds[self._target.path]) > self._next_poll:
+            self._next_poll = spent + _POLL_INTERVAL
+            self._advance(start=spent > PATIENCE, wait=allocation.own_cores() < 2)
 
-    def advance(self, start: bool) -> None:
+    def expect_long_job(self) -> None:
+        """Of the sort whose budget is for fast steps."""
+        self._advance(start=True, wait=True)
+
+    def _advance(self, start: bool, wait: bool) -> None:
         if not self._is_awaited:
             return
+        target = self._target
         try:
-            if is_built(self._target):
+            if start and wait:
+                build(target)
+            if is_built(target):
                 self.loaded, self._is_awaited = self._load(), False
-            elif self._build is not None and self._build.poll():
-                raise _failure(self._target)
-            elif self._build is None and start:
-                self._build = start_build(self._target, background=True)
+            elif target.path in _builds and _builds[target.path].poll():
+                raise _failure(target)
+            elif start and target.path not in _builds:
+                start_build(target)
+                log.info("%s. Steps are slow until then", target.notice)
         except CompileError as error:
             log.warning("Staying on the slower eager back end: %s", error)
             self._is_awaited = False

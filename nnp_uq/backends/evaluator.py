@@ -7,21 +7,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
+import torch
 from ase import Atoms
 from torch import Tensor
 
 from nnp_uq.backends.autograd import Autograd
-from nnp_uq.backends.compiling import Pending, build
 from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.inference import FORCES, LAW
-from nnp_uq.backends.native.cache import KERNELS, why_unfit
-from nnp_uq.backends.prediction import Prediction, to_prediction
+from nnp_uq.backends.native.cache import kernels_for
+from nnp_uq.backends.prediction import Prediction, Share, to_prediction
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.pairs import Pairs, joined
 from nnp_uq.errors import InputError
+from nnp_uq.model.drift import Drift
 from nnp_uq.model.model import Model
-from nnp_uq.model.reported import Reported, reported
+from nnp_uq.model.reported import reported
 
 if TYPE_CHECKING:
     from nnp_uq.backends.native.backend import Native
@@ -54,16 +55,13 @@ class Evaluator:
         check_options(backend, device, dtype, coverage)
         self.device, self.coverage = choose_device(device, backend), coverage
         self.model, self._has_warned = model, False
-        obstacle = why_unfit(model.shape, dtype, self.device)
-        if backend == "native" and obstacle:
-            raise InputError(f"the native back end {obstacle}: choose another, or auto")
-        is_native = backend in ("auto", "native") and not obstacle
-        self.autograd = Autograd(model.shape, "eager" if is_native else backend, dtype, self.device)
-        self._native: Pending[Native] | None = None
-        if backend == "native":
-            build(KERNELS)
-        if is_native:
-            self._native = Pending(KERNELS, self._load_native)
+        self._native = kernels_for(model.shape, backend, dtype, self.device, self._load_native)
+        self.autograd = Autograd(
+            model.shape, "eager" if self._native else backend, dtype, self.device
+        )
+        self._options = backend, device, dtype
+        self._base: Evaluator | None = None
+        self._members = model.members if self._native and self._native.loaded else None
         self.use(model)
 
     @property
@@ -75,7 +73,13 @@ class Evaluator:
         """Take a model of the same architecture. Nothing is compiled again."""
         assert model.shape == self.model.shape
         self.model = model
-        self._current.use(model.members)
+        if model.members is not self._members:
+            self._current.use(model.members)
+        self._members, self._drift = model.members, Drift(model)
+        if model.base is None or self._base is None:
+            self._base = Evaluator(model.base, *self._options) if model.base else None
+        elif model.base is not self._base.model:
+            self._base.use(model.base)
         self._bound_factor = model.calibration.bound_factor(self.coverage)
         is_unbounded = math.isinf(self._bound_factor) and model.calibration.is_established
         if is_unbounded and not self._has_warned:
@@ -88,9 +92,13 @@ class Evaluator:
                 model.calibration.frames,
             )
 
-    def observe(self, structures: Sequence[Pairs]) -> list[Sequence[Tensor]]:
-        """Each member's table of atoms and features."""
-        return self._current.observe(structures)
+    def observe(self, structures: Sequence[Pairs]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each member's table of atoms, and its features until the next call."""
+        started = time.perf_counter()
+        observed = self._current.observe(structures)
+        if self._native and not self._native.loaded:
+            self._native.spend(time.perf_counter() - started)
+        return observed
 
     def predict(self, atoms: Atoms) -> Prediction:
         self.model.check_structure(atoms)
@@ -98,22 +106,27 @@ class Evaluator:
 
     def predict_known(self, atoms: Atoms) -> Prediction:
         """For a caller who has seen to it that the model knows the elements and the state."""
-        table, law = self._table([self._current.pairs(atoms)])
-        return to_prediction(table, law, atoms, self.model, self._bound_factor)
+        return self._predictions([self._current.pairs(atoms)], [atoms])[0]
 
     def predict_frames(self, frames: Iterable[Frame]) -> Iterator[Prediction]:
         for batch in in_batches(frames):
-            (table, law), end = self._table(self._structures(batch)), 0
-            for frame in batch:
-                own = slice(end, end := end + len(frame))
-                part = Reported(*(values[own] for values in law))
-                yield to_prediction(table[own], part, frame.atoms, self.model, self._bound_factor)
+            yield from self._predictions(self._structures(batch), [frame.atoms for frame in batch])
+
+    def less_base(self, frames: Sequence[Frame]) -> Sequence[Frame]:
+        """What is left of the labels for the members to learn."""
+        if (base := self._base) is None:
+            return frames
+        return [
+            frame.less(taken.energy, taken.forces, taken.stress)
+            for frame in frames
+            for taken in base._predictions([frame.pairs(base.model.shape.cutoff)], [frame.atoms])
+        ]
 
     def features(self, frames: Iterable[Frame]) -> Iterator[Tensor]:
         """Each frame's invariant features, from the first member."""
         for batch in in_batches(frames):
-            _, features = self.observe(self._structures(batch))[0]
-            yield from features.cpu().float().split([len(frame) for frame in batch])
+            features = torch.tensor(self.observe(self._structures(batch))[0][1]).float()
+            yield from features.split([len(frame) for frame in batch])
 
     def _structures(self, frames: Sequence[Frame]) -> list[Pairs]:
         for frame in frames:
@@ -125,14 +138,21 @@ class Evaluator:
     def _current(self) -> "Native | Autograd":
         return (self._native and self._native.loaded) or self.autograd
 
-    def _table(self, structures: Sequence[Pairs]) -> tuple[np.ndarray, Reported]:
-        started = time.perf_counter()
-        tables = self._current.tables(structures)
-        if self._native and not self._native.loaded:
-            self._native.spend(time.perf_counter() - started)
+    def _predictions(self, structures: Sequence[Pairs], atoms: Sequence[Atoms]) -> list[Prediction]:
+        pairs, end, predictions = joined(structures), 0, []
+        parts = [each._share(pairs) for each in (self, self._base) if each]
+        for own in atoms:
+            rows = slice(end, end := end + len(own))
+            shares = parts if len(atoms) == 1 else [share.of(rows) for share in parts]
+            predictions.append(to_prediction(shares, own, self._bound_factor))
+        return predictions
+
+    def _share(self, pairs: Pairs) -> Share:
+        tables, features = zip(*self.observe([pairs]), strict=True)
         laws, forces = [each[:, LAW].T for each in tables], [each[:, FORCES] for each in tables]
         mean = tables[0] if len(tables) == 1 else np.mean(tables, 0)
-        return mean, reported(self.model, joined(structures), laws, forces)
+        law = reported(self.model, pairs, laws, forces)
+        return Share(self.model, self._drift, mean, features[0], law)
 
     def _load_native(self) -> "Native":
         from nnp_uq.backends.native.backend import Native  # Numba is slow to import.

@@ -7,6 +7,7 @@ import ast
 import hashlib
 import os
 import shutil
+import subprocess
 import sys
 import time
 import zipfile
@@ -21,6 +22,7 @@ from torch import Tensor
 
 from nnp_uq.backends.compiling import PACKAGE, Pending, build, cache_folder, processor
 from nnp_uq.backends.cuda_graphs import Function
+from nnp_uq.backends.hardware import why_gpu_not_compilable
 from nnp_uq.errors import CompileError
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.settings import Settings
@@ -81,11 +83,8 @@ class Program(Settings):
         return f"Compiling the {self.recipe} graph: a minute or two, once per architecture"
 
     def command(self) -> list[str]:
-        if not has_compiler():
-            raise CompileError(
-                "the compiled back end needs a C++ compiler: install g++, set CXX, "
-                "or use the eager back end"
-            )
+        if obstacle := why_not_compilable(self.device):
+            raise CompileError(f"the compiled back end needs {obstacle}, or use the eager back end")
         return ["nnp_uq.backends.build", self.model_dump_json()]
 
     def is_whole(self) -> bool:
@@ -107,9 +106,15 @@ def _toolchain(module: str, device: str) -> str:
     return "".join(parts + [ast.dump(ast.parse(source.read_bytes())) for source in sources])
 
 
-def has_compiler() -> bool:
-    default = "clang++" if sys.platform == "darwin" else "g++"
-    return shutil.which(os.environ.get("CXX", default)) is not None
+def why_not_compilable(device: str) -> str | None:
+    """What is missing, and how to get it."""
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if shutil.which(compiler) is None:
+        return "a C++ compiler: install g++, set CXX"
+    probe = [compiler, "-std=c++20", "-fsyntax-only", "-x", "c++", "-"]
+    if subprocess.run(probe, input=b"#include <concepts>", capture_output=True).returncode:
+        return f"C++20, for which {compiler} is too old: set CXX to g++ 10 or later"
+    return why_gpu_not_compilable() if device == "cuda" else None
 
 
 @cache
@@ -128,10 +133,7 @@ def _load(path: Path, device: torch.device) -> Function:
 
 
 class Runner:
-    """Calls a function eagerly or through its compiled program, as the back end's name says.
-
-    The native kernels only predict, so for all else that name means "auto".
-    """
+    """Calls a function eagerly or through its compiled program, as the back end's name says."""
 
     def __init__(self, program: Program, backend: BackendName, device: torch.device) -> None:
         self.program = program
@@ -148,7 +150,7 @@ class Runner:
 
     def expect_long_job(self) -> None:
         if self._pending:
-            self._pending.advance(start=True)
+            self._pending.expect_long_job()
 
     def __call__(self, eager: Function, inputs: list[Tensor]) -> Sequence[Tensor]:
         if (compiled := self.compiled) is not None:

@@ -49,7 +49,7 @@ class HandOffCalculator(Calculator):
         atoms = self.atoms if atoms is None else atoms
         assert atoms is not None
         self.take_step(atoms, None)
-        if "stress" in properties and "stress" not in self.results:
+        if {"stress", "stresses"} & {*properties} - {*self.results}:
             raise PropertyNotImplementedError(
                 "stress needs a periodic cell, and a reference with it"
             )
@@ -70,6 +70,9 @@ def _results(outcome: Outcome) -> dict[str, Any]:
     assert frame.energy is not None
     results = (before or Prediction.of_ignorance(len(frame))).results()
     results.pop("stress", None)
+    stresses = np.nan_to_num(results.pop("stresses", np.zeros((len(frame), 6))))
+    if frame.stress is not None:
+        results["stresses"] = stresses + (frame.stress - stresses.sum(0)) / len(frame)
     shares = np.nan_to_num(results["energies"])
     return {
         **results,

@@ -22,6 +22,7 @@ PROPERTIES = [
     "energies",
     "forces",
     "stress",
+    "stresses",
     "nu",
     "alpha",
     "beta",
@@ -82,7 +83,7 @@ class NNPCalculator(Calculator):
         assert self.atoms is not None
         self.results = {}
         self.results = self._evaluator.predict(self.atoms).results()
-        if "stress" in properties and "stress" not in self.results:
+        if {"stress", "stresses"} & {*properties} and "stress" not in self.results:
             raise PropertyNotImplementedError("stress needs a periodic cell that has a volume")
 
 

@@ -26,7 +26,8 @@ def train(
     seed: options.Seed = None,
     preset: Annotated[str | None, Option(help="default or accurate.")] = None,
     estimator: Annotated[
-        str | None, Option(help="counted (default), evidential, sngp or ensemble.")
+        str | None,
+        Option(help="counted (default), evidential, sngp, ensemble, dropout, swag or variational."),
     ] = None,
     offsets: Annotated[str | None, Option(help="auto (default), isolated or fitted.")] = None,
     start_from: Annotated[Path | None, Option(help="Model to go on training.")] = None,
@@ -124,7 +125,8 @@ def precompile(
     model: Annotated[Path | None, Argument(help="Model whose architecture to compile.")] = None,
     preset: Annotated[str | None, Option(help="default or accurate, without a model.")] = None,
     device: options.Device = None,
+    backend: options.Backend = None,
 ) -> None:
-    """Compile the kernels, the calculator and the training step ahead of a job."""
-    for path in nnp_uq.precompile(model, **given(preset=preset, device=device)):
+    """Compile what running and training need, ahead of a job."""
+    for path in nnp_uq.precompile(model, **given(preset=preset, device=device, backend=backend)):
         say(f"Ready: {path}")

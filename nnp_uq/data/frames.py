@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from ase import Atoms
@@ -41,13 +42,21 @@ class Frame:
         named = self.config_type.lower().replace("_", "") == "isolatedatom"
         return len(self) == 1 and (named or not self.atoms.pbc.any())
 
-    def pairs(self, cutoff: float) -> Pairs:
+    def pairs(self, cutoff: float, keep: bool = False) -> Pairs:
         if (pairs := self._pairs.get(cutoff)) is None:
             with naming(self.origin):
                 pairs = find_pairs(self.atoms, cutoff)
-            if len(pairs.first) <= _MOST_KEPT_PAIRS:
+            if keep or len(pairs.first) <= _MOST_KEPT_PAIRS:
                 self._pairs[cutoff] = pairs
         return pairs
+
+    def less(self, energy: float, forces: np.ndarray, stress: np.ndarray | None) -> "Frame":
+        """With these taken from the labels that it has."""
+        own, theirs = (self.energy, self.forces, self.stress), (energy, forces, stress)
+        rest: list[Any] = [a if a is None else a - b for a, b in zip(own, theirs, strict=True)]  # type: ignore[operator]
+        frame = Frame(self.atoms, rest[0], rest[1], rest[2], self.origin)
+        object.__setattr__(frame, "_pairs", self._pairs)
+        return frame
 
     def results(self) -> dict[str, float | np.ndarray]:
         """The labels as an ASE calculator would hold them."""

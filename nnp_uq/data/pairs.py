@@ -1,6 +1,7 @@
 """Finding the pairs of atoms within a cutoff."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +67,13 @@ def find_candidates(atoms: Atoms, cutoff: float, skin: float) -> np.ndarray:
     """Rows (i, j, three cell shifts) within the cutoff and the skin, each pair once and sorted."""
     pairs, shifts = _search(atoms, cutoff, skin, "PS")
     rows = np.hstack([pairs, shifts], dtype=np.int32, casting="unsafe")
-    leading = np.sign(shifts) @ (4, 2, 1) + 8 * np.sign(rows[:, 1] - rows[:, 0])
-    rows[leading < 0] = rows[leading < 0][:, [1, 0, 2, 3, 4]] * (1, 1, -1, -1, -1)
-    return rows[np.lexsort(rows.T[::-1])]
+    if len(turned := np.flatnonzero(rows[:, 0] >= rows[:, 1])):
+        leading = np.sign(shifts[turned]) @ (4, 2, 1) + 8 * (rows[turned, 1] - rows[turned, 0])
+        turned = turned[leading < 0]
+        rows[turned] = rows[turned][:, [1, 0, 2, 3, 4]] * (1, 1, -1, -1, -1)
+    order = np.argsort(names := rows[:, 0] * np.int64(len(atoms)) + rows[:, 1])
+    is_unique = np.diff(names[order]).all()  # In a large cell, each pair has one image.
+    return rows[order if is_unique else np.lexsort(rows.T[::-1])]
 
 
 def estimate_slots(atoms: Atoms, cutoff: float) -> float:
@@ -133,9 +138,7 @@ def joined(structures: Sequence[Pairs]) -> Pairs:
     """As one structure, their atoms in order."""
     if len(structures) == 1:
         return structures[0]
-    starts = np.cumsum([0, *(len(pairs.numbers) for pairs in structures)])
-    shifted = [
-        (numbers, first + start, second + start, vectors)
-        for (numbers, first, second, vectors), start in zip(structures, starts, strict=False)
-    ]
-    return Pairs(*map(np.concatenate, zip(*shifted, strict=True)))
+    numbers, first, second, vectors = zip(*structures, strict=True)
+    shifts = np.repeat([0, *accumulate(map(len, numbers[:-1]))], [*map(len, first)])
+    first, second = np.concatenate(first) + shifts, np.concatenate(second) + shifts
+    return Pairs(np.concatenate(numbers), first, second, np.concatenate(vectors))

@@ -17,6 +17,8 @@ class Architecture(Settings):
     hidden: int = Field(64, ge=2, le=1024)
     radial_basis: int = Field(8, ge=2, le=64)
     radial_hidden: int = Field(16, ge=2, le=256)
+    # The repulsive core's range, in sums of covalent radii: short of any distance in a liquid.
+    wall: float = Field(0.65, ge=0, le=1)
     estimator: Literal["counted", "evidential", "sngp"] = "counted"
 
 

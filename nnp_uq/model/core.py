@@ -13,8 +13,6 @@ ELEMENT_ROWS = len(data.chemical_symbols)
 # Ziegler, Biersack and Littmark's universal screening function.
 SCREENING = ((0.18175, 3.19980), (0.50986, 0.94229), (0.28022, 0.40290), (0.02817, 0.20162))
 _SCREENING_LENGTH = 0.46850
-# In sums of covalent radii. Short enough that the network need not cancel it at a triple bond.
-WALL_RANGE = 0.8
 _SMALLEST_RADIUS = 0.4
 BOND_ORDER_LENGTH = 0.35
 
@@ -23,9 +21,9 @@ class Core(nn.Module):
     radii: Tensor
     screening: Tensor
 
-    def __init__(self, cutoff: float, dtype: torch.dtype) -> None:
+    def __init__(self, cutoff: float, wall: float, dtype: torch.dtype) -> None:
         super().__init__()
-        self.cutoff = cutoff
+        self.cutoff, self.wall = cutoff, wall
         radii = np.maximum(data.covalent_radii, _SMALLEST_RADIUS)
         screening = np.arange(ELEMENT_ROWS) ** 0.23 / _SCREENING_LENGTH
         self.register_buffer("radii", torch.tensor(radii, dtype=dtype), persistent=False)
@@ -40,8 +38,10 @@ class Core(nn.Module):
 
     def repulsion(self, graph: Graph, distances: Tensor) -> Tensor:
         """Each atom's half of its screened nuclear repulsion, in eV."""
+        if not self.wall:
+            return torch.zeros_like(distances[:, 0])
         charges = graph.numbers.to(distances.dtype)
-        reach = (WALL_RANGE * self.bond_lengths(graph)).clamp(max=self.cutoff)
+        reach = (self.wall * self.bond_lengths(graph)).clamp(max=self.cutoff)
         inside = torch.minimum(distances, reach)
         reduced = inside * self._pair_sum(self.screening, graph)
         screening = sum(weight * torch.exp(-rate * reduced) for weight, rate in SCREENING)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from nnp_uq.data.graph import Graph
+from nnp_uq.data.graph import Graph, build_graph
+from nnp_uq.data.pairs import Pairs
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.exchange import stored
 from nnp_uq.model.layers import Initialiser
@@ -27,7 +28,7 @@ _UNLEARNED = 10.0
 class Observation(NamedTuple):
     """Training atoms as the finished network sees them."""
 
-    graph: Graph
+    pairs: Pairs
     features: Tensor
     forces: Tensor
     residuals: Tensor  # NaN without a force label
@@ -89,7 +90,7 @@ class CountedEvidence(Estimator):
         return leverage, torch.stack([leverage, strain], -1).log()
 
     def fit(self, network: Network, observations: Sequence[Observation], head_steps: int) -> None:
-        numbers = torch.cat([each.graph.numbers for each in observations])
+        numbers = torch.cat([torch.tensor(each.pairs.numbers).long() for each in observations])
         features = torch.cat([each.features for each in observations])
         residuals = torch.cat([each.residuals for each in observations])
         errors = residuals.norm(dim=-1)
@@ -97,8 +98,14 @@ class CountedEvidence(Estimator):
         learned = errors <= _UNLEARNED * errors.nanmean() if labelled.any() else ~labelled
         self.leverage.fit(features[learned], self.groups[numbers[learned]])
         if labelled.any():
-            cues = torch.cat([self._surroundings(network, *each[:3])[1] for each in observations])
+            self.head.set_level(residuals[labelled])
+        if labelled.any() and head_steps:
+            cues = torch.cat([self._cues(network, each) for each in observations])
             self.head.fit(cues[labelled], numbers[labelled], residuals[labelled], head_steps)
+
+    def _cues(self, network: Network, seen: Observation) -> Tensor:
+        graph = build_graph([seen.pairs]).to(seen.features.device, seen.features.dtype)
+        return self._surroundings(network, graph, seen.features, seen.forces)[1]
 
 
 class GaussianProcess(CountedEvidence):

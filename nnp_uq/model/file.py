@@ -31,7 +31,7 @@ from nnp_uq.uncertainty.calibration import Calibration, Score
 _KEY = "nnp_uq"
 
 
-def _state_for_each_composition(
+def _to_format_2(
     content: tuple[dict[str, Any], Arrays],
 ) -> tuple[dict[str, Any], Arrays]:
     record, arrays = content
@@ -43,13 +43,23 @@ def _state_for_each_composition(
     states = dict.fromkeys(sorted(formulas), state_in_format_1(level := record["level"]))
     structures = [frame.atoms for frame in frames] or [Atoms([z]) for z in record["elements"]]
     level = level and from_format_1(level, structures)
-    return record | {"level": level, "states": states}, arrays
+    architecture = record["architecture"] | {"wall": 0.8}
+    arrays = {**arrays, "calibration/drift_scale": np.zeros(1)}
+    changes = {"level": level, "states": states, "architecture": architecture, "base": None}
+    return record | changes, arrays
 
 
-_FORMAT = Format({2: _state_for_each_composition})
+_FORMAT = Format({2: _to_format_2})
 
 
 def save_model(model: Model, path: PathLike) -> None:
+    record, arrays = _taken_apart(model)
+    record = {"format_version": FORMAT_VERSION, "sha256": _digest(record, arrays), **record}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(arrays, {_KEY: json.dumps(record)}))
+
+
+def _taken_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     calibration = model.calibration
     sections: dict[str, Mapping[str, Any]] = {
         "offsets": asdict(model.offsets),
@@ -58,6 +68,7 @@ def save_model(model: Model, path: PathLike) -> None:
             "ratios": calibration.ratios,
             "frames": [calibration.frames],
             "total_scale": [calibration.total_scale],
+            "drift_scale": [calibration.drift_scale],
         },
         "replay": pack_frames(model.replay),
         "held_out": pack_frames(model.held_out),
@@ -67,6 +78,7 @@ def save_model(model: Model, path: PathLike) -> None:
         sections[f"trial{index}"] = score._asdict()
     for index, member in enumerate(model.members):
         sections[f"member{index}"] = {k: v.cpu() for k, v in member.state_dict().items()}
+    base, sections["base"] = _taken_apart(model.base) if model.base else (None, {})
     arrays = {
         f"{section}/{name}": np.ascontiguousarray(values)
         for section, contents in sections.items()
@@ -80,10 +92,9 @@ def save_model(model: Model, path: PathLike) -> None:
         "level": model.level,
         "states": dict(model.states or {}),
         "history": model.history.model_dump(mode="json"),
+        "base": base,
     }
-    record = {"format_version": FORMAT_VERSION, "sha256": _digest(record, arrays), **record}
-    with replacing(path) as scratch:
-        scratch.write_bytes(save(arrays, {_KEY: json.dumps(record)}))
+    return record, arrays
 
 
 def is_model_file(path: PathLike) -> bool:
@@ -125,7 +136,7 @@ def _part(arrays: Arrays, name: str) -> dict[str, Any]:
 
 
 def _trial(arrays: Mapping[str, Any]) -> Score:
-    numbers = {k: v.item() for k, v in arrays.items() if k in ("total_error", "frame")}
+    numbers = {k: v.item() for k, v in arrays.items() if k in ("total_error", "frame", "drift")}
     return Score(**{**arrays, **numbers})
 
 
@@ -135,9 +146,8 @@ def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
     members = [Potential(shape, record["elements"]) for _ in range(record["members"])]
     for index, member in enumerate(members):
         member.load_state_dict({k: torch.tensor(v) for k, v in section(f"member{index}").items()})
-    scales, ratios, frames, total_scale = map(
-        section("calibration").__getitem__, ("scales", "ratios", "frames", "total_scale")
-    )
+    calibration = section("calibration")
+    calibration |= {k: calibration[k].item() for k in ("frames", "total_scale", "drift_scale")}
     states = {formula: State(*state) for formula, state in record["states"].items()}
     replay = unpack_frames(section("replay"), "replay set")
     held_out = unpack_frames(section("held_out"), "calibration set")
@@ -146,7 +156,7 @@ def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
         members,
         record["elements"],
         Offsets(**section("offsets")),
-        Calibration(scales, ratios, frames.item(), total_scale.item()),
+        Calibration(**calibration),
         record["level"],
         replay,
         held_out,
@@ -154,4 +164,5 @@ def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
         History.model_validate(record["history"]),
         Spacing(**spacing) if (spacing := section("spacing")) else None,
         states,
+        _assemble(record["base"], section("base")) if record["base"] else None,
     )

@@ -49,6 +49,12 @@ class Model:
     history: History = field(default_factory=History)
     spacing: Spacing | None = None  # once it has learned on the fly
     states: States | None = None  # of its labels; None while it is being made
+    # Of a taught model: what has learned the teacher. The members then learn the reference less it.
+    base: "Model | None" = None
+
+    @property
+    def parts(self) -> "list[Model]":
+        return [self] if self.base is None else [self, self.base]
 
     @property
     def shape(self) -> Architecture:

@@ -26,6 +26,15 @@ class Response(NamedTuple):
     features: Tensor  # (N, F) invariants
 
 
+def radial_basis(reduced: Tensor, frequencies: Tensor) -> Tensor:
+    """Of distances in cutoffs."""
+    return torch.sin(reduced[..., None] * frequencies) / (reduced[..., None] + 0.1) * 0.5
+
+
+def smooth_cut(reduced: Tensor) -> Tensor:
+    return (1 - reduced.square()) ** 3
+
+
 class Radial(nn.Module):
     """A smooth function of a pair's distance and its two elements, which a kernel can tabulate."""
 
@@ -41,7 +50,7 @@ class Radial(nn.Module):
         self.mix = draw.linear(shape.radial_hidden, shape.radial_hidden, gain=1.5)
 
     def forward(self, graph: Graph, reduced: Tensor) -> Tensor:
-        basis = torch.sin(reduced[..., None] * self.frequencies) / (reduced[..., None] + 0.1) * 0.5
+        basis = radial_basis(reduced, self.frequencies)
         elements = self.centre[graph.numbers][:, None] + from_neighbours(
             self.neighbour[graph.numbers], graph
         )
@@ -61,7 +70,7 @@ class Network(nn.Module):
         super().__init__()
         draw = Initialiser(seed, dtype)
         self.shape = shape
-        self.core = Core(shape.cutoff, dtype)
+        self.core = Core(shape.cutoff, shape.wall, dtype)
         self.harmonics = Harmonics(max(shape.degrees), dtype)
         self.radial = Radial(shape, draw)
         self.embedding = draw.normal(ELEMENT_ROWS, shape.channels)
@@ -102,7 +111,7 @@ class Network(nn.Module):
         """Each atom's energy and invariant features."""
         distances = graph.vectors.square().sum(-1).sqrt()
         reduced = (distances / self.shape.cutoff).clamp(max=1)
-        envelope = (1 - reduced.square()) ** 3
+        envelope = smooth_cut(reduced)
         edges = Edges(
             graph,
             self.radial(graph, reduced) * (envelope * self.message_scale)[..., None],
@@ -132,7 +141,13 @@ class Network(nn.Module):
             energies, features = self.energies(graph._replace(vectors=vectors))
             (slopes,) = torch.autograd.grad(energies.sum(), vectors, create_graph=differentiable)
         forces = slopes.sum(1) - to_neighbours(slopes, graph)
-        virials = (graph.vectors[..., None] * slopes[..., None, :]).sum(1)
+        virials = graph.vectors[..., None] * slopes[..., None, :]
+        # An edge's two atoms share it. Training wants the sum alone.
+        virials = (
+            virials.sum(1)
+            if differentiable
+            else (virials.sum(1) + to_neighbours(virials, graph)) / 2
+        )
         if not differentiable:
             energies, features = energies.detach(), features.detach()
         return Response(energies, forces, virials, features)

@@ -44,3 +44,13 @@ def reported(model: Model, pairs: Pairs, laws: Sequence[Any], forces: Sequence[A
     if model.history.updates > model.history.rejected_updates:
         nu = nu.clip(max=_MOST_EVIDENCE)
     return Reported(nu, alpha, beta, (variance / nu) ** 0.5, variance**0.5, uncalibrated)
+
+
+def with_base(own: Reported, base: Reported) -> Reported:
+    """A taught model errs by its base's error and its correction's, which are independent."""
+    epistemic, aleatoric = (
+        own.epistemic**2 + base.epistemic**2,
+        own.aleatoric**2 + base.aleatoric**2,
+    )
+    nu, beta = aleatoric / epistemic, aleatoric * (own.alpha - 1)
+    return Reported(nu, own.alpha, beta, epistemic**0.5, aleatoric**0.5, own.uncalibrated)

@@ -10,6 +10,10 @@ from torch import Tensor
 
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.graph import Graph, build_graph
+from nnp_uq.data.pairs import Pairs
+
+# The pairs of more atoms than this would fill the memory, and are searched for at each step.
+_MOST_KEPT_ATOMS = 100_000
 
 
 class Example(NamedTuple):
@@ -26,6 +30,10 @@ class Example(NamedTuple):
     def size(self) -> int:
         return len(self.forces)
 
+    @property
+    def pairs(self) -> Pairs:
+        return self.frame.pairs(self.cutoff)
+
 
 class Targets(NamedTuple):
     frame: Tensor  # (N,) index of each atom's frame
@@ -34,6 +42,13 @@ class Targets(NamedTuple):
     forces: Tensor  # (N, 3)
     virials: Tensor  # (B, 3, 3)
     present: Tensor  # (B, 3)
+
+
+def to_examples(frames: Sequence[Frame], cutoff: float, offsets: np.ndarray) -> list[Example]:
+    if sum(map(len, frames)) <= _MOST_KEPT_ATOMS:
+        for frame in frames:
+            frame.pairs(cutoff, keep=True)
+    return [to_example(frame, cutoff, offsets) for frame in frames]
 
 
 def to_example(frame: Frame, cutoff: float, offsets: np.ndarray) -> Example:
@@ -65,7 +80,7 @@ def collate(
         tensor([example.virial for example in examples]),
         tensor([example.present for example in examples]),
     )
-    graph = build_graph([example.frame.pairs(example.cutoff) for example in examples])
+    graph = build_graph([example.pairs for example in examples])
     return graph.to(device, dtype), targets
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,15 +14,16 @@ from nnp_uq.data.frames import Frame
 from nnp_uq.data.packing import pack_frames
 from nnp_uq.errors import InputError
 from nnp_uq.files import replacing
+from nnp_uq.formats import FORMAT_VERSION
 from nnp_uq.model.potential import Potential
 from nnp_uq.training.settings import TrainSettings
-from nnp_uq.training.soap import Soap
 
-FORMAT_VERSION = 1
 # These may change between attempts at one job.
 _FREE = {"minutes", "steps", "backend", "device", "start_from"}
 # What these do shows in the frames.
 _FREE |= {"multiplicity_key", "length_unit", "energy_unit", "forces_unit", "stress_unit", "types"}
+
+Memory = Mapping[str, torch.Tensor]  # all that a training keeps beside the weights
 
 
 @dataclass
@@ -43,15 +44,15 @@ class Checkpoint:
         if settings.start_from is not None:
             digest.update(settings.start_from.read_bytes())
         self._job = digest.hexdigest()
-        self._optimiser: dict[str, torch.Tensor] = {}
+        self._memory: dict[str, torch.Tensor] = {}
 
-    def save(self, members: Sequence[Potential], optimiser: Soap, position: Position) -> None:
-        tensors = {f"optimiser/{name}": each for name, each in optimiser.state().items()}
+    def save(self, members: Sequence[Potential], memory: Memory, position: Position) -> None:
+        tensors = dict(memory)
         for index, member in enumerate(members):
             tensors |= {f"{index}/{name}": each for name, each in member.named_parameters()}
         record = {"format_version": FORMAT_VERSION, "job": self._job, **asdict(position)}
         with replacing(self.path) as scratch:
-            on_cpu = {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
+            on_cpu = {name: each.detach().to("cpu", copy=True) for name, each in tensors.items()}
             scratch.write_bytes(save(on_cpu, {"position": json.dumps(record)}))
 
     @torch.no_grad()
@@ -62,7 +63,12 @@ class Checkpoint:
         try:
             with safe_open(self.path, "pt") as file:
                 record = json.loads(file.metadata()["position"])
-                if (record.pop("format_version"), record.pop("job")) != (FORMAT_VERSION, self._job):
+                if record.pop("format_version") != FORMAT_VERSION:
+                    raise InputError(
+                        f"{self.path} holds an unfinished training of another release: finish it "
+                        "with that one, or delete the file to start anew"
+                    )
+                if record.pop("job") != self._job:
                     raise InputError(
                         f"{self.path} holds an unfinished training with other data or settings: "
                         "repeat that command, or delete the file to start anew"
@@ -73,10 +79,9 @@ class Checkpoint:
         for index, member in enumerate(members):
             for name, weight in member.named_parameters():
                 weight.copy_(tensors[f"{index}/{name}"])
-        self._optimiser = tensors
+        self._memory = tensors
         return Position(**record)
 
-    def restore_optimiser(self, optimiser: Soap, steps: int) -> None:
-        for name, tensor in optimiser.state().items():
-            tensor.copy_(self._optimiser[f"optimiser/{name}"])
-        optimiser.steps = steps
+    def restore_memory(self, memory: Memory) -> None:
+        for name, tensor in memory.items():
+            tensor.copy_(self._memory[name])

@@ -11,20 +11,24 @@ import numpy as np
 
 from nnp_uq.backends.evaluator import Evaluator, in_batches
 from nnp_uq.backends.hardware import choose_device
-from nnp_uq.backends.programs import BackendName, Runner
+from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.compositions import with_states_of
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.files import PathLike, as_paths, check_output, exclusive
 from nnp_uq.model.file import save_model
 from nnp_uq.model.model import History, Model
-from nnp_uq.training.batches import shuffled, take, to_example
+from nnp_uq.model.potential import Potential
+from nnp_uq.training.averaging import Keeper
+from nnp_uq.training.batches import shuffled, take, to_examples
 from nnp_uq.training.checkpoint import Checkpoint, Position
 from nnp_uq.training.comparison import Comparison
+from nnp_uq.training.gradients import GradientSource
 from nnp_uq.training.preparation import Job, prepare
-from nnp_uq.training.scoring import calibrated, with_evidence
+from nnp_uq.training.sampling import SAMPLERS, Drawing
+from nnp_uq.training.scoring import calibrated, for_elements, with_evidence
 from nnp_uq.training.settings import TrainSettings
 from nnp_uq.training.split import choose_replay, spread
-from nnp_uq.training.trainer import Trainer, training_runner
+from nnp_uq.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +38,7 @@ _HEAD_STEPS = 300
 _WARM_UP_STEPS = 50
 _CHECKPOINT_SECONDS = 15.0
 # A shorter job would end before its compile does.
-_WORTH_COMPILING = 150.0
+_WORTH_COMPILING = 50.0
 # Of the rate, for weights that are already good.
 _INHERITED_RATE = 0.3
 
@@ -79,11 +83,12 @@ def train(
         if position.total_steps:
             log.info("Resuming from step %d", position.total_steps)
         spent = position.seconds + time.monotonic() - started
-        runner = training_runner(job.model.shape, chosen.backend, device)
+        source = GradientSource(job.model.shape, chosen.backend, device)
         if spent + _WORTH_COMPILING < chosen.seconds < float("inf"):
-            runner.expect_long_job()
+            source.expect_long_job()
         origin = time.monotonic() - spent  # Waiting for a compile is not charged to the budget.
-        _Loop(job, chosen, runner, checkpoint, position, origin, progress).run()
+        members = _Loop(job, chosen, source, checkpoint, position, origin, progress).run()
+        job = replace(job, model=replace(job.model, members=members))
 
         model, training, held_out = finish(job, chosen.replay_frames, *chosen.one_pass)
         seconds = time.monotonic() - origin
@@ -130,30 +135,39 @@ def _evidence_frames(frames: Sequence[Frame]) -> list[Frame]:
 class _Loop:
     job: Job
     settings: TrainSettings
-    runner: Runner
+    source: GradientSource
     checkpoint: Checkpoint
     position: Position
     origin: float
     progress: Callable[[Progress], None] | None
 
-    def run(self) -> None:
-        model, position = self.job.model, self.position
-        cutoff, offsets = model.shape.cutoff, model.offsets.energies
-        self.examples = [to_example(frame, cutoff, offsets) for frame in self.job.training]
-        seconds = self.settings.seconds
-        self.deadline = seconds - min(self._finishing_seconds(), 0.3 * seconds)
+    def run(self) -> list[Potential]:
+        """The trained members, or those drawn from the one that was trained."""
+        model, position, seconds = self.job.model, self.position, self.settings.seconds
+        evaluator = Evaluator(model, *self.settings.one_pass)
+        self.examples, self.held_out = (
+            to_examples(evaluator.less_base(frames), model.shape.cutoff, model.offsets.energies)
+            for frames in (self.job.training, self.job.held_out)
+        )
+        self.deadline = seconds - min(self._finishing_seconds(evaluator), 0.3 * seconds)
         self.saved = time.monotonic()
         for index in range(position.member, len(model.members)):
             if index > position.member or position.step == 0:
                 position.member, position.step = index, 0
                 position.member_start = time.monotonic() - self.origin
-            self._train_member()
+            trainer = self._trained_member()
+        if not isinstance(trainer.sampler, Drawing):
+            return model.members
+        members = []
+        for drawn in [trainer.sampler.draw() for _ in range(self.settings.members)]:
+            trainer.weights.copy_(drawn)
+            members.append(for_elements(trainer.potential, model.elements))
+        return members
 
-    def _finishing_seconds(self) -> float:
+    def _finishing_seconds(self, evaluator: Evaluator) -> float:
         """Two passes over the frames, timed on a few, and a head to fit for each member."""
         if self.settings.seconds == float("inf"):
             return 0.0
-        evaluator = Evaluator(self.job.model, *self.settings.one_pass)
         sample = next(in_batches(spread(self.job.training, 20)))
         list(evaluator.predict_frames(sample[:1]))
         started = time.monotonic()
@@ -161,15 +175,22 @@ class _Loop:
         per_atom = (time.monotonic() - started) / sum(map(len, sample))
         atoms = min(sum(map(len, self.job.training)), _EVIDENCE_ATOMS)
         atoms += sum(map(len, self.job.held_out))
-        return 3 * per_atom * atoms + 2.0 * len(self.job.model.members)
+        draws = self.settings.members if self.settings.estimator in SAMPLERS else 1
+        return draws * (3 * per_atom * atoms + 2.0 * len(self.job.model.members))
 
-    def _train_member(self) -> None:
+    def _trained_member(self) -> Trainer:
         settings, position, members = self.settings, self.position, self.job.model.members
-        device = choose_device(settings.device)
-        trainer = Trainer(members[position.member], settings, self.runner, device)
-        stream = shuffled(self.examples, np.random.default_rng(settings.seed + position.member))
+        trainer, seed = Trainer(members[position.member], settings, self.source), settings.seed
+        if sampler := SAMPLERS.get(settings.estimator):
+            atoms = sum(example.size for example in self.examples)
+            trainer.sampler = sampler(trainer.weights, trainer.parts, atoms, seed)
+        keeper = Keeper(trainer, () if sampler else self.held_out)
+        parts = {"optimiser": trainer.optimiser, "sampler": trainer.sampler, "keeper": keeper}
+        memory = {f"{k}/{name}": t for k, part in parts.items() for name, t in part.state().items()}  # type: ignore[attr-defined]
+        stream = shuffled(self.examples, np.random.default_rng(seed + position.member))
         if position.step:
-            self.checkpoint.restore_optimiser(trainer.optimiser, position.step)
+            self.checkpoint.restore_memory(memory)
+            trainer.optimiser.steps = position.step
             for _ in range(position.step):
                 take(stream, settings.batch_atoms)
         allowed = (self.deadline - position.member_start) / (len(members) - position.member)
@@ -181,11 +202,14 @@ class _Loop:
                 position.step / (settings.steps or float("inf")),
             )
             if done >= 1 and position.step:
-                return
+                keeper.finish()
+                return trainer
             if time.monotonic() - self.saved > _CHECKPOINT_SECONDS:
-                self.checkpoint.save(members, trainer.optimiser, position)
+                self.checkpoint.save(members, memory, position)
                 self.saved = time.monotonic()
-            rate = peak * min((position.step + 1) / _WARM_UP_STEPS, max(1 - done, 0))
+            keeper.follow(done, position.step)
+            share = trainer.sampler.follow(done, position.step)
+            rate = peak * min((position.step + 1) / _WARM_UP_STEPS, share)
             loss = trainer.step(take(stream, settings.batch_atoms), rate)
             position.step += 1
             position.total_steps += 1

@@ -87,10 +87,12 @@ def with_fitted_offsets(
     """Start from offsets that leave the network only the differences between frames to learn."""
     for member in model.members:
         set_binding(member, model.offsets)
+    frames = spread(frames, 2000) if trained else frames
+    if model.base is not None:
+        frames = Evaluator(model, backend, device).less_base(frames)
     learned = [0.0] * len(frames)
     if trained:
-        frames = spread(frames, 2000)
-        evaluator = Evaluator(replace(model, offsets=Offsets()), backend, device)
+        evaluator = Evaluator(replace(model, offsets=Offsets(), base=None), backend, device)
         learned = [prediction.energy for prediction in evaluator.predict_frames(frames)]
     offsets = fit_offsets(model.offsets, frames, learned)
     for member in model.members:

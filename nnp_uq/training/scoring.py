@@ -11,7 +11,7 @@ from nnp_uq.backends.hardware import threads_for
 from nnp_uq.backends.inference import ENERGY, FORCES
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.graph import build_graph
+from nnp_uq.data.pairs import joined
 from nnp_uq.data.store import fingerprint
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.estimators import Observation
@@ -46,17 +46,19 @@ def with_evidence(evaluator: Evaluator, frames: Sequence[Frame], head_steps: int
     model = evaluator.model
     observations: list[list[Observation]] = [[] for _ in model.members]
     learned: list[float] = []
+    frames = evaluator.less_base(frames)
     for batch in in_batches(frames):
-        structures = [frame.pairs(model.shape.cutoff) for frame in batch]
+        pairs = joined([frame.pairs(model.shape.cutoff) for frame in batch])
         labels = [np.full((len(f), 3), np.nan) if f.forces is None else f.forces for f in batch]
         forces = torch.from_numpy(np.concatenate(labels)).float()
-        responses = evaluator.observe(structures)
-        graph = build_graph(structures).to(torch.device("cpu"), torch.float32)
+        responses = evaluator.observe([pairs])
         for own, (table, features) in zip(observations, responses, strict=True):
-            predicted = table[:, FORCES].cpu().float()
-            own.append(Observation(graph, features.cpu().float(), predicted, predicted - forces))
-        energies = torch.stack([table[:, ENERGY] for table, _ in responses]).double().mean(0)
-        learned += [part.sum().item() for part in energies.split([len(f) for f in batch])]
+            predicted = torch.from_numpy(table[:, FORCES]).float()
+            own.append(
+                Observation(pairs, torch.tensor(features).float(), predicted, predicted - forces)
+            )
+        energies = np.mean([table[:, ENERGY] for table, _ in responses], 0)
+        learned += np.add.reduceat(energies, np.cumsum([0, *map(len, batch[:-1])])).tolist()
 
     offsets = fit_offsets(model.offsets, frames, learned)
     members = [for_elements(member, model.elements) for member in model.members]
@@ -77,6 +79,7 @@ def score(model: Model, frame: Frame, prediction: Prediction) -> Score:
         np.linalg.norm(prediction.forces - frame.forces, axis=1),
         prediction.energy - (frame.energy or 0.0) if has_total else np.nan,
         name_of(frame),
+        prediction.drift,
     )
 
 

@@ -29,7 +29,9 @@ class TrainSettings(OptimiserSettings, ReadSettings):
     seed: int = Field(0, ge=0)
     preset: Preset = "default"
     architecture: dict[str, Any] = {}  # noqa: RUF012  (changes to the preset; pydantic copies it)
-    estimator: Literal["counted", "evidential", "sngp", "ensemble"] = "counted"
+    estimator: Literal[
+        "counted", "evidential", "sngp", "ensemble", "dropout", "swag", "variational"
+    ] = "counted"
     members: int = Field(5, ge=2, le=64)
     offsets: Literal["auto", "isolated", "fitted"] = "auto"
     held_out: float = Field(0.1, ge=0, le=0.5)
@@ -41,7 +43,7 @@ class TrainSettings(OptimiserSettings, ReadSettings):
 
     @property
     def shape(self) -> Architecture:
-        estimator = "counted" if self.estimator == "ensemble" else self.estimator
+        estimator = self.estimator if self.estimator in ("evidential", "sngp") else "counted"
         preset = PRESETS[self.preset].model_dump()
         return Architecture.parse({**preset, **self.architecture, "estimator": estimator})
 

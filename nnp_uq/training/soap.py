@@ -1,98 +1,106 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradient covariance."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor
 
 _MOMENTUM = 0.95
 _VARIANCE_DECAY = 0.99
-_COVARIANCE_DECAY = 0.98
-_COVARIANCE_INTERVAL = 2
-_BASIS_INTERVAL = 40
-_EARLY_BASIS_STEPS = (1, 4, 10, 20)
+_COVARIANCE_DECAY = 0.96
+_COVARIANCE_INTERVAL = 4
+_BASIS_INTERVAL = 100
+_EARLY_BASIS_STEPS = (1, 4, 10, 20, 40)
+
+Kind = tuple[bool, int, int]  # whether it is a table; its rows and columns
 
 
 class Soap:
-    """Updates `matrices` (or stacks of them) by SOAP and `tables` by plain Adam, in place."""
+    """Updates a row of weights in place: matrices by SOAP, and tables by plain Adam.
 
-    def __init__(self, weights: Sequence[Tensor], is_table: Sequence[bool]) -> None:
-        by_shape: dict[tuple[bool, int, int], list[int]] = {}
-        for index, (weight, table) in enumerate(zip(weights, is_table, strict=True)):
-            by_shape.setdefault((table, weight.shape[-2], weight.shape[-1]), []).append(index)
-        # Matrices of one shape step together: at these sizes the cost is per call, not per number.
-        self.groups = [
-            _Group([weights[index] for index in indices], indices, rotated=not table)
-            for (table, _, _), indices in by_shape.items()
-        ]
-        self.steps = 0
+    At these sizes the cost is per call, not per number. So the row is sorted by kind, and all
+    matrices of a kind are turned together.
+    """
+
+    def __init__(self, weights: Tensor, parts: Sequence[tuple[Kind, int]]) -> None:
+        self.weights, self.steps = weights, 0
+        self._mean, self._variance, self._gradient, self._turned = weights.new_zeros(
+            4, len(weights)
+        )
+        self._stacks: list[_Stack] = []
+        end = 0
+        for (is_table, *sides), alike in groupby(parts, lambda part: part[0]):
+            own = slice(end, end := end + sum(size for _, size in alike))
+            if not is_table:
+                rows = (self._mean, self._variance, self._gradient, self._turned)
+                self._stacks.append(_Stack(*(row[own].view(-1, *sides) for row in rows)))
+        self._matrices = weights[: sum(size for (is_table, *_), size in parts if not is_table)]
 
     def state(self) -> dict[str, Tensor]:
         """Copy into these tensors, and set `steps`, to resume."""
+        sides = [each for stack in self._stacks for each in (*stack.covariances, *stack.bases)]
         return {
-            f"{index}.{position}": tensor
-            for index, group in enumerate(self.groups)
-            for position, tensor in enumerate(
-                (group.mean, group.variance, *group.covariances, *group.bases)
-            )
+            "mean": self._mean,
+            "variance": self._variance,
+            **{str(n): t for n, t in enumerate(sides)},
         }
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], rate: float, weight_decay: float) -> None:
-        self.steps += 1
-        for group in self.groups:
-            group.step(gradients, self.steps, rate, weight_decay)
-
-
-class _Group:
-    def __init__(self, weights: list[Tensor], indices: list[int], rotated: bool) -> None:
-        self.rows, self.columns = weights[0].shape[-2:]
-        self.weights = [w.detach().view(-1, self.rows, self.columns) for w in weights]
-        self.sizes = [len(weight) for weight in self.weights]
-        self.indices, self.rotated = indices, rotated
-        self.mean = torch.zeros_like(torch.cat(self.weights))
-        self.variance = torch.zeros_like(self.mean)
-        sides = (self.rows, self.columns) if rotated else ()
-        self.covariances = [self.mean.new_zeros(len(self.mean), side, side) for side in sides]
-        self.bases = [torch.diag_embed(self.mean.new_ones(len(self.mean), side)) for side in sides]
-
-    def step(self, gradients: Sequence[Tensor], step: int, rate: float, decay: float) -> None:
-        gradient = torch.cat(
-            [gradients[index].reshape(-1, self.rows, self.columns) for index in self.indices]
-        )
-        turned = self._turn(gradient)
-        self.mean.lerp_(turned, 1 - _MOMENTUM)
-        self.variance.lerp_(turned.square(), 1 - _VARIANCE_DECAY)
-        update = self._turn_back(self.mean / self.variance.add(1e-24).sqrt_())
+    def step(self, gradient: Tensor, rate: float, weight_decay: float) -> None:
+        self.steps = step = self.steps + 1
+        self._gradient.copy_(gradient)
+        turned = self._turned.copy_(gradient)
+        for stack in self._stacks:
+            stack.turn()
+        self._mean.lerp_(turned, 1 - _MOMENTUM)
+        self._variance.lerp_(turned.square_(), 1 - _VARIANCE_DECAY)
+        torch.add(self._variance, 1e-24, out=turned).rsqrt_().mul_(self._mean)
+        for stack in self._stacks:
+            stack.turn_back()
+        self._matrices.mul_(1 - rate * weight_decay)
         size = rate * (1 - _VARIANCE_DECAY**step) ** 0.5 / (1 - _MOMENTUM**step)
-        for weight, change in zip(self.weights, update.split(self.sizes), strict=True):
-            if self.rotated and decay:
-                weight.mul_(1 - rate * decay)
-            weight.sub_(change, alpha=size)
-        if not self.rotated:
-            return
-        if step % _COVARIANCE_INTERVAL == 0 or step < _BASIS_INTERVAL:
-            self.covariances[0].baddbmm_(gradient, gradient.mT, beta=_COVARIANCE_DECAY)
-            self.covariances[1].baddbmm_(gradient.mT, gradient, beta=_COVARIANCE_DECAY)
+        self.weights.sub_(turned, alpha=size)
+        if step % _COVARIANCE_INTERVAL == 0 or step < _EARLY_BASIS_STEPS[-1]:
+            for stack in self._stacks:
+                stack.observe()
         if step % _BASIS_INTERVAL == 0 or step in _EARLY_BASIS_STEPS:
-            self._refresh_bases()
+            for stack in self._stacks:
+                stack.refresh_bases()
+            # What a missing element's rows decay to would be slow, subnormal numbers.
+            for moments in (self._mean, self._variance):
+                moments.masked_fill_(moments.abs() < 1e-30, 0)
 
-    def _turn(self, values: Tensor) -> Tensor:
-        if not self.rotated:
-            return values
-        return torch.bmm(torch.bmm(self.bases[0].mT, values), self.bases[1])
 
-    def _turn_back(self, values: Tensor) -> Tensor:
-        if not self.rotated:
-            return values
-        return torch.bmm(torch.bmm(self.bases[0], values), self.bases[1].mT)
+class _Stack:
+    """Views of the matrices of one kind."""
 
-    def _refresh_bases(self) -> None:
+    def __init__(self, mean: Tensor, variance: Tensor, gradient: Tensor, turned: Tensor) -> None:
+        self._mean, self._variance, self._gradient, self._turned = mean, variance, gradient, turned
+        self._half = torch.empty_like(mean)
+        self.covariances = [mean.new_zeros(len(mean), side, side) for side in mean.shape[1:]]
+        self.bases = [torch.diag_embed(mean.new_ones(len(mean), side)) for side in mean.shape[1:]]
+        self._transposes = [basis.mT for basis in self.bases]
+
+    def turn(self) -> None:
+        torch.bmm(self._transposes[0], self._gradient, out=self._half)
+        torch.bmm(self._half, self.bases[1], out=self._turned)
+
+    def turn_back(self) -> None:
+        torch.bmm(self.bases[0], self._turned, out=self._half)
+        torch.bmm(self._half, self._transposes[1], out=self._turned)
+
+    def observe(self) -> None:
+        self.covariances[0].baddbmm_(self._gradient, self._gradient.mT, beta=_COVARIANCE_DECAY)
+        self.covariances[1].baddbmm_(self._gradient.mT, self._gradient, beta=_COVARIANCE_DECAY)
+
+    def refresh_bases(self) -> None:
         bases = [_eigenvectors(covariance) for covariance in self.covariances]
         left, right = (new.mT @ old for new, old in zip(bases, self.bases, strict=True))
-        self.mean = left @ self.mean @ right.mT
-        self.variance = left.square() @ self.variance @ right.square().mT
-        self.bases = bases
+        self._mean.copy_(left @ self._mean @ right.mT)
+        self._variance.copy_(left.square() @ self._variance @ right.square().mT)
+        for old, new in zip(self.bases, bases, strict=True):
+            old.copy_(new)
 
 
 def _eigenvectors(covariance: Tensor) -> Tensor:

@@ -13,13 +13,13 @@ from nnp_uq.training.batches import Targets
 from nnp_uq.uncertainty.nig import NIG
 
 # Lengths are rounded off below 1 meV/Å, so that the loss has a gradient everywhere.
-_SMOOTHING = 1e-6
+SMOOTHING = 1e-6
 # A likelihood has no unit. This force error puts it on the scale of the other terms.
 _LIKELIHOOD_WEIGHT = 0.02
 
 
 def _length(squared: Tensor) -> Tensor:
-    return (squared + _SMOOTHING).sqrt()
+    return (squared + SMOOTHING).sqrt()
 
 
 def loss(response: Response, law: NIG | None, targets: Targets, weights: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def loss(response: Response, law: NIG | None, targets: Targets, weights: Tensor)
 
 
 class Gradient:
-    """[weights, constants, graph, targets, loss weights] to [loss, gradients of unit norm]."""
+    """[weights, constants, graph, targets, loss weights] to [(loss, norm), gradients / norm]."""
 
     def __init__(self, potential: Potential) -> None:
         self.potential = potential
@@ -71,8 +71,8 @@ class Gradient:
             value = loss(response, law, targets, next(rest))
             gradients = torch.autograd.grad(value, list(weights.values()))
         # At unit norm, one collision in a batch cannot throw the weights far.
-        scale = torch.rsqrt(torch.stack([each.square().sum() for each in gradients]).sum() + 1e-20)
-        return [value.detach(), *(each * scale for each in gradients)]
+        norm = (torch.stack([each.square().sum() for each in gradients]).sum() + 1e-20).sqrt()
+        return [torch.stack([value.detach(), norm]), *(each / norm for each in gradients)]
 
 
 def training(shape: Architecture, dtype: torch.dtype, device: torch.device) -> Traceable:

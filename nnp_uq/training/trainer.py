@@ -5,25 +5,24 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from nnp_uq.backends.hardware import check_memory, threads_for
-from nnp_uq.backends.programs import BackendName, Program, Runner
+from nnp_uq.backends.hardware import threads_for
 from nnp_uq.data.frames import Frame
 from nnp_uq.errors import TrainingError
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
-from nnp_uq.training.batches import Example, collate
+from nnp_uq.training.batches import Example
+from nnp_uq.training.gradients import GradientSource, Slope
+from nnp_uq.training.sampling import Sampler
 from nnp_uq.training.settings import OptimiserSettings
-from nnp_uq.training.soap import Soap
+from nnp_uq.training.soap import Kind, Soap
 from nnp_uq.training.split import spread
-from nnp_uq.training.step import Gradient, training
 from nnp_uq.uncertainty.sngp import bound_spectral_norm
 
 _SPECTRAL_INTERVAL = 10
-# Of a training step's memory to a prediction's.
-_MEMORY_FACTOR = 4
 
 
 def new_potential(shape: Architecture, frames: Sequence[Frame], seed: int) -> Potential:
@@ -43,53 +42,48 @@ def set_binding(potential: Potential, offsets: Offsets) -> None:
     potential.network.binding.copy_(torch.from_numpy(offsets.binding))
 
 
-def training_runner(shape: Architecture, backend: BackendName, device: torch.device) -> Runner:
-    return Runner(Program.of(training, shape, "float32", device), backend, device)
+def _kind(weight: Tensor) -> Kind:
+    rows, columns = weight.shape[-2:]
+    return rows == ELEMENT_ROWS or columns == 1, rows, columns
 
 
 class Trainer:
-    """Changes the potential's weights in place."""
+    """Changes the potential's weights in place. They become views of one row, `weights`."""
 
     def __init__(
-        self,
-        potential: Potential,
-        settings: OptimiserSettings,
-        runner: Runner,
-        device: torch.device,
+        self, potential: Potential, settings: OptimiserSettings, source: GradientSource
     ) -> None:
-        self.potential = potential.to(device)
-        self.settings, self.runner, self.device = settings, runner, device
-        self.gradient = Gradient(potential)
-        weights = list(self.gradient.weights.values())
-        is_table = [each.shape[-2] == ELEMENT_ROWS or each.shape[-1] == 1 for each in weights]
-        self.optimiser = Soap(weights, is_table)
-        sngp = potential.network.shape.estimator == "sngp"
-        self._bounded = [
-            w for w, table in zip(weights, is_table, strict=True) if sngp and not table
-        ]
-        self._loss_weights = torch.tensor(
-            [settings.energy_weight, settings.stress_weight, settings.regulariser],
-            dtype=torch.float32,
-            device=device,
-        )
+        self.potential, self.settings = potential.to(source.device), settings
+        self.parts = dict(sorted(potential.named_parameters(), key=lambda each: _kind(each[1])))
+        self.weights = torch.cat([part.detach().ravel() for part in self.parts.values()])
+        sizes = [part.numel() for part in self.parts.values()]
+        for part, view in zip(self.parts.values(), self.weights.split(sizes), strict=True):
+            part.data = view.view_as(part)
+        kinds = [_kind(part) for part in self.parts.values()]
+        self.optimiser = Soap(self.weights, list(zip(kinds, sizes, strict=True)))
+        self.sampler = Sampler()
+        self._slope = Slope(potential, list(self.parts), self.weights, settings, source)
+        is_bounded = potential.network.shape.estimator == "sngp"
+        self._bounded = [w for w in self.parts.values() if is_bounded and not _kind(w)[0]]
+
+    def set_binding(self, offsets: Offsets) -> None:
+        set_binding(self.potential, offsets)
+        self._slope.take_constants()
+
+    def loss(self, batch: Sequence[Example]) -> float:
+        return self._slope(batch, 1)[0]
 
     def step(self, batch: Sequence[Example], rate: float) -> float:
-        """Take one step, and return the loss before it. One that diverges spoils the weights."""
-        graph, targets = collate(batch, self.device, torch.float32)
-        slots = graph.neighbours.numel()
-        check_memory(_MEMORY_FACTOR * slots, self.potential.network.shape.channels)
-        with threads_for(slots):
-            inputs = self.gradient.inputs(graph, targets, self._loss_weights)
-            loss, *gradients = self.runner(self.gradient, inputs)
-            self.optimiser.step(gradients, rate, self.settings.weight_decay)
-            # The gradients share one norm, so a NaN in any of them is in all. This is the step's
-            # one wait for the device.
-            value = (loss + 0 * gradients[-1].sum()).item()
-            if not math.isfinite(value):
-                raise TrainingError(
-                    "training diverged: check that the labels are in eV and Å, or lower the rate"
-                )
+        """Take one step, and return the loss before it."""
+        sign = 1 - self.optimiser.steps % 2 * 2
+        loss, norm, gradient = self.sampler.slope(lambda: self._slope(batch, sign))
+        if not math.isfinite(loss + norm):
+            raise TrainingError(
+                "training diverged: check that the labels are in eV and Å, or lower the rate"
+            )
+        with threads_for(0):
+            self.optimiser.step(gradient, rate, self.settings.weight_decay)
             if self.optimiser.steps % _SPECTRAL_INTERVAL == 0:
                 for weight in self._bounded:
                     bound_spectral_norm(weight, self.settings.spectral_bound)
-        return value
+        return loss

@@ -27,6 +27,7 @@ class Score(NamedTuple):
     errors: np.ndarray  # (n,) length of the error
     total_error: float  # of the sum over the frame; NaN if it has no label
     frame: int = 0  # names the frame, so that the score can be withdrawn with it
+    drift: float = math.nan  # how far the sum of the frame's features lay from the learned ones
 
 
 def evened(scores: Sequence[Score]) -> list[Score]:
@@ -34,8 +35,8 @@ def evened(scores: Sequence[Score]) -> list[Score]:
     sizes = [math.sqrt(np.mean(score.raw**2)) for score in scores]
     factors = [float(np.median(sizes)) / size for size in sizes]
     return [
-        Score(score.groups, k * score.raw, k * score.errors, k * score.total_error)
-        for score, k in zip(scores, factors, strict=True)
+        Score(s.groups, k * s.raw, k * s.errors, k * s.total_error, drift=k * s.drift)
+        for s, k in zip(scores, factors, strict=True)
     ]
 
 
@@ -45,6 +46,7 @@ class Calibration:
     ratios: np.ndarray = field(default_factory=lambda: np.zeros(0))  # sorted error / (scale × raw)
     frames: int = 0
     total_scale: float = math.inf
+    drift_scale: float = 0.0
 
     @classmethod
     def fit(cls, scores: Sequence[Score], groups: int) -> "Calibration":
@@ -64,7 +66,10 @@ class Calibration:
         ]
         enough = len(totals) >= MIN_FRAMES
         total_scale = math.sqrt(np.mean(np.square(totals)) + _TINY) if enough else math.inf
-        return cls(scales, ratios, len(scores), total_scale)
+        drifts = [s.total_error / s.drift for s in scores if s.drift > 0]
+        drifts = [ratio for ratio in drifts if math.isfinite(ratio)]
+        drift_scale = math.sqrt(np.mean(np.square(drifts))) if drifts else 0.0
+        return cls(scales, ratios, len(scores), total_scale, drift_scale)
 
     @property
     def is_established(self) -> bool:
@@ -80,8 +85,9 @@ class Calibration:
             return math.inf
         return float(self.ratios[min(math.ceil(level * len(self.ratios)), len(self.ratios)) - 1])
 
-    def total_deviation(self, groups: np.ndarray, deviations: np.ndarray) -> float:
-        return self.total_scale * _pooled(groups, deviations)
+    def total_deviation(self, groups: np.ndarray, deviations: np.ndarray, drift: float) -> float:
+        """Items that are each familiar can all err alike, and only their `drift` shows that."""
+        return max(self.total_scale * _pooled(groups, deviations), self.drift_scale * drift)
 
 
 def _scales(group: np.ndarray, raw: np.ndarray, errors: np.ndarray, groups: int) -> np.ndarray:

@@ -43,9 +43,12 @@ class MisfitHead(nn.Module):
         """Without data: let the log variance follow one feature near `centre`, by 1 at most."""
         self.hidden[feature, 0], self.biases[:, 0], self.output[0, 1] = slope, -slope * centre, 1
 
+    def set_level(self, residuals: Tensor) -> None:
+        self.level.fill_(residuals.square().mean().item() + 1e-12)
+
     def fit(self, features: Tensor, groups: Tensor, residuals: Tensor, steps: int) -> None:
         """Maximise the NIG likelihood; with no steps or few items, set the level alone."""
-        self.level.fill_(residuals.square().mean().item() + 1e-12)
+        self.set_level(residuals)
         if steps == 0 or len(features) < _MIN_ITEMS:
             return
         centre, spread = features.mean(0), features.std(0)

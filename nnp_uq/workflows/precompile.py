@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from nnp_uq import allocation
 from nnp_uq.backends.compiling import Target, build, is_built, start_build
+from nnp_uq.backends.evaluator import check_options
 from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.inference import inference
 from nnp_uq.backends.native.cache import KERNELS, why_unfit
-from nnp_uq.backends.programs import Program, has_compiler
+from nnp_uq.backends.programs import Program, why_not_compilable
 from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model
 from nnp_uq.training.settings import TrainSettings
@@ -14,16 +16,32 @@ from nnp_uq.training.step import training
 
 
 def precompile(
-    model: PathLike | None = None, *, preset: str = "default", device: str = "auto"
+    model: PathLike | None = None,
+    *,
+    preset: str = "default",
+    device: str = "auto",
+    backend: str = "auto",
 ) -> list[Path]:
-    """Compile the calculator and the training step of a model's architecture, or of a preset."""
-    shape = load_model(model).shape if model else TrainSettings.parse({"preset": preset}).shape
-    chosen = choose_device(device)
-    programs = [Program.of(recipe, shape, "float32", chosen) for recipe in (inference, training)]
-    for program in programs:
-        if has_compiler() and not is_built(program):
-            start_build(program)
-    kernels: list[Target] = [] if why_unfit(shape, "float32", chosen) else [KERNELS]
+    """Compile what the back end needs to run and to train a model's architecture, or a preset's."""
+    check_options(backend, device, "float32", 0.9)
+    shapes = [TrainSettings.parse({"preset": preset}).shape]
+    if model:
+        shapes = [part.shape for part in load_model(model).parts]
+    chosen = choose_device(device, backend)
+    programs = [
+        Program.of(recipe, shape, "float32", chosen)
+        for shape in shapes
+        for recipe in (inference, training)
+        if backend == "compiled" or why_unfit(shape, "float32", chosen)
+    ]
+    if programs and allocation.own_cores() > 1 and not why_not_compilable(chosen.type):
+        for program in programs:
+            if not is_built(program):
+                start_build(program)
+    # On a GPU's node too, where walkers and LAMMPS run on the cores.
+    kernels: list[Target] = (
+        [] if why_unfit(shapes[0], "float32", choose_device("cpu")) else [KERNELS]
+    )
     for target in (*kernels, *programs):  # The kernels first: they need no C++ compiler.
         build(target)
     return [target.path for target in (*programs, *kernels)]

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from ase import Atoms
-from torch import Tensor
 
 from nnp_uq.allocation import check_bytes
 from nnp_uq.backends.native.engine import Engine, bytes_per_atom
@@ -24,25 +22,30 @@ class Native:
     def __init__(self, members: Sequence[Potential]) -> None:
         self._shape = members[0].network.shape
         self._list = SkinList(self._shape.cutoff, self._check_structure)
+        self._engines: list[Engine] = []
         self.use(members)
 
+    def __reduce__(self) -> tuple[type, tuple[Sequence[Potential]]]:
+        """Copied one by one, the working arrays would no longer be those that the kernels write."""
+        return Native, (self._members,)
+
     def use(self, members: Sequence[Potential]) -> None:
-        self._engines = [Engine(member) for member in members]
+        self._members = members
+        if len(members) != len(self._engines):
+            self._engines = [Engine(member) for member in members]
+            return
+        for engine, member in zip(self._engines, members, strict=True):
+            engine.use(member)
 
     def pairs(self, atoms: Atoms) -> Pairs:
         return self._list.pairs(atoms)
 
-    def tables(self, structures: Sequence[Pairs]) -> list[np.ndarray]:
+    def observe(self, structures: Sequence[Pairs]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each member's table of atoms, and its features until the next call."""
         pairs = joined(structures)
-        if len(pairs.numbers) > _SURELY_SMALL:
-            self._check_size(len(pairs.numbers), 2 * len(pairs.first))
-        return [engine.table(pairs) for engine in self._engines]
-
-    def observe(self, structures: Sequence[Pairs]) -> list[Sequence[Tensor]]:
-        return [
-            (torch.from_numpy(table), torch.from_numpy(engine.features(len(table))))
-            for table, engine in zip(self.tables(structures), self._engines, strict=True)
-        ]
+        if (atoms := len(pairs.numbers)) > _SURELY_SMALL:
+            self._check_size(atoms, 2 * len(pairs.first))
+        return [(engine.table(pairs), engine.features(atoms)) for engine in self._engines]
 
     def _check_structure(self, atoms: Atoms) -> None:
         widening = (1 + SKIN / self._shape.cutoff) ** 3

@@ -2,20 +2,25 @@
 
 import hashlib
 import sys
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
 
-from nnp_uq.backends.compiling import PACKAGE, cache_folder, processor
+from nnp_uq.backends.compiling import PACKAGE, Loaded, Pending, build, cache_folder, processor
+from nnp_uq.errors import InputError
 from nnp_uq.model.architecture import Architecture
 
+# Of these, nothing becomes machine code.
+_PLAIN = ("backend", "cache", "engine", "skin", "threads")
 # The kernels freeze constants from these.
 _BORROWED = (
     "backends/inference.py",
     "model/core.py",
     "model/estimators.py",
+    "model/sphere.py",
     "uncertainty/misfit.py",
 )
 
@@ -23,7 +28,7 @@ _BORROWED = (
 class Kernels:
     """One build serves every architecture."""
 
-    notice = "Compiling the native kernels: about half a minute, once"
+    notice = "Compiling the native kernels: about a minute, once"
 
     @property
     def path(self) -> Path:
@@ -55,10 +60,23 @@ def why_unfit(shape: Architecture, dtype: str, device: torch.device) -> str | No
     return None if shape.estimator == "counted" else f"lacks the {shape.estimator} estimator"
 
 
+def kernels_for(
+    shape: Architecture, backend: str, dtype: str, device: torch.device, load: Callable[[], Loaded]
+) -> Pending[Loaded] | None:
+    """None where the job is left to torch."""
+    obstacle = why_unfit(shape, dtype, device)
+    if backend == "native":
+        if obstacle:
+            raise InputError(f"the native back end {obstacle}: choose another, or auto")
+        build(KERNELS)
+    return Pending(KERNELS, load) if backend in ("auto", "native") and not obstacle else None
+
+
 @cache
 def _identity() -> str:
     """Numba notices a change in a function's own file, but not in those that it calls."""
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), *(PACKAGE / n for n in _BORROWED)]
+    own = [path for path in sorted(Path(__file__).parent.glob("*.py")) if path.stem not in _PLAIN]
+    sources = [*own, *(PACKAGE / name for name in _BORROWED)]
     stamps = [(str(source), source.stat().st_mtime, source.read_bytes()) for source in sources]
     identity = (stamps, version("numba"), sys.implementation.cache_tag, processor())
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:20]

@@ -1,6 +1,6 @@
 """One potential on the kernels: its weights, its working arrays, and the order of the sweeps."""
 
-import copy
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -9,88 +9,203 @@ from nnp_uq.allocation import check_bytes
 from nnp_uq.backends.inference import LAW
 from nnp_uq.backends.native import sweeps
 from nnp_uq.backends.native.lanes import LANES
-from nnp_uq.backends.native.layout import QUAD, Links, Shared, Stage, Tape
-from nnp_uq.backends.native.links import link
+from nnp_uq.backends.native.layout import (
+    QUAD,
+    Bonds,
+    Core,
+    Links,
+    Shared,
+    Span,
+    Splines,
+    Stage,
+    Tape,
+    Wanted,
+)
+from nnp_uq.backends.native.links import link, sum_forces
 from nnp_uq.backends.native.threads import share_out, sweep
-from nnp_uq.backends.native.weights import Weights, lay_out, spline_bytes, whole, zeros
+from nnp_uq.backends.native.weights import feature_places, lay_out_evidence, packing, whole, zeros
 from nnp_uq.data.pairs import Pairs, check_neighbours
 from nnp_uq.model.architecture import Architecture
+from nnp_uq.model.core import ELEMENT_ROWS
+from nnp_uq.model.estimators import CountedEvidence
+from nnp_uq.model.network import radial_basis, smooth_cut
 from nnp_uq.model.potential import Potential
+
+# Of the splines, for each radial basis function. A gradient needs less precision than a force.
+_INTERVALS, _INTERVALS_TO_LEARN = 32, 12
+PREDICTION = Wanted(forces=True, evidence=True, weights_bar=False)
 
 
 class Engine:
-    def __init__(self, potential: Potential) -> None:
-        self._potential = copy.deepcopy(potential).to("cpu", torch.float64)
-        self._elements: list[int] = []
-        self._numbers = b""
-        self._capacity = 0
+    """One that learns takes the weights as a row, in the order of `learned_names`."""
 
-    def __reduce__(self) -> tuple[type, tuple[Potential]]:
-        """Copied one by one, the working arrays would no longer be those that the kernels write."""
-        return Engine, (self._potential,)
+    def __init__(self, potential: Potential, learned_names: Sequence[str] = ()) -> None:
+        network, self._learns = potential.network, bool(learned_names)
+        self._names = tuple(learned_names or dict(network.named_parameters()))
+        self._shape, self.packing = network.shape, packing(network.shape, self._names)
+        self._buffer, self._weights = self.packing.buffer()
+        self.buffer_bar, self._weights_bar = self.packing.buffer()
+        self._splines = _empty_splines(network.shape, self._weights.net.maps.shape[1], self._learns)
+        self._numbers, self._capacity = b"", 0
+        self.use(potential)
+
+    def use(self, potential: Potential) -> None:
+        network, estimator = potential.network, potential.estimator
+        assert isinstance(estimator, CountedEvidence)
+        self._evidence = lay_out_evidence(estimator, self._shape)
+        constants = torch.stack([network.core.radii, network.core.screening, network.binding], 1)
+        self._core = Core(self._shape.cutoff, self._shape.wall, constants.double().cpu().numpy())
+        self.energy_scale = network.energy_scale.item()
+        reduced = _knots(self._shape, self._learns)
+        self._splines.envelope[:] = smooth_cut(reduced).numpy() * network.message_scale.item()
+        weights = dict(network.named_parameters())
+        self.load(torch.cat([weights[name].detach().ravel() for name in self._names]).cpu().numpy())
+        self._stages = None
+
+    def load(self, weights: np.ndarray) -> None:
+        self.packing.pack(weights, self._buffer)
+        self._splines.bonds.rows[:], self._splines.bonds.known[0], self._numbers = -1, 0, b""
 
     def table(self, pairs: Pairs) -> np.ndarray:
         """The table of atoms, as `inference` gives it."""
-        if pairs.numbers.tobytes() != self._numbers:
-            self._prepare(pairs.numbers)
-        starts, neighbours, vectors, most = link(*pairs[1:], len(self._kinds))
-        check_neighbours(most)
-        tiles = whole(most) // LANES
-        links = Links(starts, neighbours, vectors, np.empty_like(vectors), self._kinds, tiles)
-        spans, stages, layers = share_out(links), self._stages, range(len(self._weights.layers))
-        for layer in layers:
-            sweep(sweeps.forward, spans, links, stages, layer)
-        for layer in reversed(layers):
-            sweep(sweeps.backward, spans, links, stages, layer)
-        sweeps.sum_forces(links, self._first.shared.table)
-        sweep(sweeps.laws, spans, links, stages)
-        return self._first.shared.table[: len(pairs.numbers)].copy()
+        links, slots = self.link(pairs)
+        spans, table = share_out(links), self.shared.table[: len(pairs.numbers)]
+        self.sweep(links, spans, PREDICTION)
+        sum_forces(*pairs[1:], slots, links.vectors_bar, table)
+        self.find_laws(links, spans)
+        return table.copy()
 
     def features(self, atoms: int) -> np.ndarray:
-        """Of the last call."""
-        return self._first.shared.features[:atoms, self._weights.real_features]
+        """Of the last call, and valid until the next."""
+        features, (places, width) = self.shared.features[:atoms], feature_places(self._shape)
+        return features if len(places) == width else features[:, places]
 
-    def _prepare(self, numbers: np.ndarray) -> None:
+    def link(self, pairs: Pairs, ways: int = 2) -> tuple[Links, np.ndarray]:
+        """And each pair's slots. All is then ready for the sweeps."""
+        if pairs.numbers.tobytes() != self._numbers:
+            self._take_atoms(pairs.numbers)
+        bonds = self._splines.bonds
+        links, slots, most = link(*pairs[1:], self._padded, self._core.constants, bonds, ways)
+        check_neighbours(most)
+        if bonds.known[0] > len(self._splines.table):
+            self._grow_splines()
+        if self._stages is None:
+            self._assemble()
+        sweeps.tabulate(self._stages, False)
+        return links, slots
+
+    def sweep(
+        self,
+        links: Links,
+        spans: list[Span],
+        wanted: Wanted,
+        exchange: Callable[[np.ndarray], None] = lambda rows: None,
+    ) -> None:
+        """`exchange` fills in the rows of atoms beyond the spans, before neighbours read them."""
+        for layer, (_, sent, _) in enumerate(self._arrays):
+            if layer:
+                exchange(sent)
+            sweep(sweeps.forward, spans, links, self._stages, layer, wanted)
+        for layer in range(len(self._arrays) - 1, 0, -1):
+            exchange(self._arrays[layer][2])
+            sweep(sweeps.backward, spans, links, self._stages, layer, wanted)
+
+    def find_laws(self, links: Links, spans: list[Span]) -> None:
+        sweep(sweeps.laws, spans, links, self._stages)
+
+    def splines_backward(self) -> None:
+        sweeps.tabulate(self._stages, True)
+
+    def _take_atoms(self, numbers: np.ndarray) -> None:
         self._numbers, atoms = b"", whole(len(numbers), QUAD)
-        # Splines grow with the square of the elements, so only those that turn up get any.
-        if not np.isin(numbers, self._elements).all():
-            elements = sorted({*self._elements, *numbers.tolist()})
-            check_bytes(spline_bytes(self._potential.network.shape, len(elements)))
-            self._weights, self._elements = lay_out(self._potential, elements), elements
-            self._capacity = 0
-        self._kinds = np.zeros(atoms, np.uint32)
-        self._kinds[: len(numbers)] = np.searchsorted(self._elements, numbers)
         if self._capacity < atoms:
-            self._first, *later = _arrays(self._weights, atoms)
-            self._stages, self._capacity = sweeps.first_stage(self._first), atoms
-            for stage in later:
-                sweeps.add_stage(self._stages, stage)
-        self._first.sent[:atoms, :, 0] = self._weights.embedding[self._kinds]
+            self._allocate(atoms + whole(atoms // 16, QUAD) * bool(self._capacity))
+        self._padded = np.zeros(atoms, np.uint32)
+        self._padded[: len(numbers)] = numbers
+        embedding = self._weights.ends.embedding[self._padded]
+        self._arrays[0][1][:atoms, :, 0] = embedding.reshape(atoms, -1, LANES)
+        self.shared.seeds[:atoms] = self.energy_scale
         self._numbers = numbers.tobytes()
+
+    def _allocate(self, atoms: int) -> None:
+        groups, hidden = whole(self._shape.channels) // LANES, whole(self._shape.hidden)
+        self.shared = Shared(
+            seeds=zeros(atoms),
+            state=zeros(atoms, hidden),
+            scalars_bar=zeros(atoms, groups * LANES),
+            features=zeros(atoms, feature_places(self._shape)[1]),
+            leverages=zeros(atoms),
+            table=np.zeros((atoms, LAW.stop)),
+        )
+        self._arrays: list[tuple[Tape, np.ndarray, np.ndarray]] = []
+        for edges, dense in zip(self.packing.edges, self._weights.layers, strict=True):
+            size, taped = (dense.degree + 1) ** 2, atoms if len(dense.send) else 0
+            tape = Tape(
+                zeros(taped, size, 5 * groups * LANES),
+                zeros(taped),
+                zeros(taped, hidden),
+                zeros(taped, dense.send.shape[1]),
+                *(zeros(taped * self._learns, n) for n in (len(dense.mix), hidden, hidden)),
+            )
+            sent = zeros(atoms, groups, (edges.incoming + 1) ** 2, LANES)
+            sums_bar = zeros(atoms if self._arrays else 0, groups, size, LANES)
+            self._arrays.append((tape, sent, sums_bar))
+        self._capacity, self._stages = atoms, None
+
+    def _grow_splines(self) -> None:
+        bonds, (_, knots, columns) = self._splines.bonds, self._splines.table.shape
+        rows = int(bonds.known[0] + bonds.known[0] // 2)
+        check_bytes(4 * bonds.known[0] * knots * columns * (1 + self._learns))
+        # Pages that no knot is written to take no memory.
+        table, bar = (torch.empty(n, knots, columns).numpy() for n in (rows, rows * self._learns))
+        bonds.filled[:] = knots, 0
+        self._splines, self._stages = self._splines._replace(table=table, table_bar=bar), None
+
+    def _assemble(self) -> None:
+        weights, bar = self._weights, self._weights_bar
+        common = (self.shared, self._splines, weights.net, bar.net, weights.ends, bar.ends)
+        layers = zip(self.packing.edges, weights.layers, bar.layers, self._arrays, strict=True)
+        first, *later = (
+            Stage(
+                edges, dense, dense_bar, tape, sent, sums_bar, *common, self._evidence, self._core
+            )
+            for edges, dense, dense_bar, (tape, sent, sums_bar) in layers
+        )
+        self._stages = sweeps.first_stage(first)
+        for stage in later:
+            sweeps.add_stage(self._stages, stage)
 
 
 def bytes_per_atom(shape: Architecture) -> int:
-    """About what `_arrays` takes."""
+    """About what an engine's arrays take."""
     sizes = [(degree + 1) ** 2 for degree in shape.degrees]
-    blocks = 2 * sum(sizes) + 5 * sum(sizes[:-1])
+    blocks = 2 * sum(sizes[1:]) + 5 * sum(sizes[:-1]) + shape.degrees[0] + 7
     return 4 * (blocks * whole(shape.channels) + (len(sizes) + 2) * whole(shape.hidden))
 
 
-def _arrays(weights: Weights, atoms: int) -> list[Stage]:
-    groups, hidden = weights.embedding.shape[1], len(weights.readout.weights)
-    shared = Shared(
-        state=zeros(atoms, hidden),
-        scalars_bar=zeros(atoms, groups * LANES),
-        features=zeros(atoms, weights.readout.centres.shape[1]),
-        leverages=zeros(atoms),
-        table=np.zeros((atoms, LAW.stop)),
+def _intervals(shape: Architecture, learns: bool) -> int:
+    return (_INTERVALS_TO_LEARN if learns else _INTERVALS) * max(shape.radial_basis, 8)
+
+
+def _knots(shape: Architecture, learns: bool) -> torch.Tensor:
+    """In cutoffs."""
+    intervals = _intervals(shape, learns)
+    return torch.arange(-3, intervals + 5, dtype=torch.float64) / intervals
+
+
+def _empty_splines(shape: Architecture, columns: int, learns: bool) -> Splines:
+    reduced, most = _knots(shape, learns), ELEMENT_ROWS**2
+    bonds = Bonds(
+        np.empty((ELEMENT_ROWS, ELEMENT_ROWS), np.int32),
+        np.zeros(1, np.int32),
+        np.empty((most, 2), np.int32),
+        np.empty((most, 2)),
+        np.empty((most, 2), np.int32),
     )
-    stages = []
-    for radial, dense in weights.layers:
-        size, taped = (dense.degree + 1) ** 2, atoms if len(dense.send) else 0
-        blocks, gates = zeros(taped, size, 5 * groups * LANES), zeros(taped, dense.send.shape[1])
-        tape = Tape(blocks, zeros(taped), zeros(taped, hidden), gates)
-        sent = zeros(atoms, groups, (radial.incoming + 1) ** 2, LANES)
-        own = (radial, dense, tape, sent, zeros(atoms, groups, size, LANES))
-        stages.append(Stage(*own, shared, weights.readout, weights.elements))
-    return stages
+    frequencies = torch.arange(1, shape.radial_basis + 1, dtype=torch.float64) * torch.pi
+    basis, table = (
+        radial_basis(reduced, frequencies).float().numpy(),
+        zeros(0, len(reduced) - 4, columns),
+    )
+    spacing = shape.cutoff / _intervals(shape, learns)
+    return Splines(spacing, bonds, table, table, basis, zeros(len(reduced)))

@@ -1,66 +1,97 @@
-"""From an atom's edge vectors to spline weights and harmonics, and back. Lanes run over edges."""
+"""From 16 edges' vectors to spline weights and harmonics, with gradients. Lanes run over edges."""
 
-from nnp_uq.backends.native.algebra import components
-from nnp_uq.backends.native.jit import kernel
-from nnp_uq.backends.native.lanes import LANES, clip, filled, floor, sqrt
-from nnp_uq.backends.native.layout import KNOT, LENGTH, LENGTH_BAR, Bonds, Links, Radial
-from nnp_uq.backends.native.tiles import rows
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from nnp_uq.backends.native.jit import inlined
+from nnp_uq.backends.native.lanes import LANES, Lanes, clip, filled, floor, load, sqrt
+from nnp_uq.backends.native.layout import BASIS, HARMONICS, KNOT, TURNS, Links, Splines
+from nnp_uq.backends.native.tiles import Rows
+from nnp_uq.backends.native.unrolling import unrolled
+from nnp_uq.model.sphere import quadrature
 
 
-@kernel
-def measure(links: Links, atom: int, sign: float, radial: Radial, bonds: Bonds) -> None:
+@cache
+def _ladder(degree: int) -> np.ndarray:
+    """(m, axis, m′): a harmonic polynomial's derivative, in those one degree lower."""
+    directions, weights, harmonics = quadrature(degree)
+    own, lower = harmonics[:, degree**2 :], harmonics[:, (degree - 1) ** 2 : degree**2]
+    overlaps = torch.einsum("p,pi,pa,pj->iaj", weights, own, directions, lower)
+    return (2 * degree + 1) * overlaps.numpy()
+
+
+def _climb(degree: int, with_turns: bool, tile: Any, inverse_length: Any) -> None:
+    unit = [tile[axis] for axis in range(3)]
+    lower = [tile[HARMONICS + m] for m in range((degree - 1) ** 2, degree**2)]
+    for m, rungs in enumerate(_ladder(degree), start=degree**2):
+        gradient: list[Any] = [
+            sum(
+                each * factor for each, factor in zip(lower, row, strict=True) if abs(factor) > 1e-9
+            )
+            for row in rungs
+        ]
+        # Euler's theorem. What is along the edge does not turn it.
+        along = sum(a * slope for a, slope in zip(unit, gradient, strict=True) if slope)
+        tile[HARMONICS + m] = along * (1 / degree)
+        for axis in range(3 * with_turns):
+            turn = (unit[axis] * along * -1 + gradient[axis]) * inverse_length
+            tile[TURNS + 3 * m + axis] = turn
+
+
+_FIRST, _SECOND, _THIRD, _FIRST_TURNS, _SECOND_TURNS, _THIRD_TURNS = (
+    unrolled(partial(_climb, degree, turns)) for turns in (False, True) for degree in (1, 2, 3)
+)
+
+
+@inlined
+def squared_lengths(links: Links, first: int) -> Lanes:
+    x, y = load(links.vectors, (0, first)), load(links.vectors, (1, first))
+    z = load(links.vectors, (2, first))
+    return x * x + y * y + z * z
+
+
+@inlined
+def _place(links: Links, first: int, sign: float, splines: Splines, tile: Rows) -> tuple[Any, Any]:
+    """The inverse lengths, and how far each is past its knot."""
+    length = sqrt(squared_lengths(links, first))
+    inverse, place = 1 / length, length * (1 / splines.spacing)
+    for axis in range(3):
+        tile[axis] = load(links.vectors, (axis, first)) * inverse * sign
+    tile[KNOT] = clip(floor(place), 0, splines.table.shape[1] - 4)
+    t = place - tile[KNOT]
+    s = 1 - t
+    tile[BASIS], tile[BASIS + 3] = s * s * s * (1 / 6), t * t * t * (1 / 6)
+    tile[BASIS + 1] = 2 / 3 + t * t * (0.5 * t - 1)
+    tile[BASIS + 2] = 2 / 3 + s * s * (0.5 * s - 1)
+    tile[HARMONICS] = filled(1)
+    return inverse, t
+
+
+@inlined
+def measure(links: Links, first: int, degree: int, splines: Splines, tile: Rows) -> None:
+    """Of the slots from `first` on. Spare lanes hold the next atom's edges."""
+    inverse, _ = _place(links, first, 1.0, splines, tile)
+    _FIRST(tile, inverse, LANES)
+    if degree >= 2:
+        _SECOND(tile, inverse, LANES)
+    if degree >= 3:
+        _THIRD(tile, inverse, LANES)
+
+
+@inlined
+def measure_with_slopes(
+    links: Links, first: int, sign: float, degree: int, splines: Splines, tile: Rows
+) -> None:
     """A sign of −1 turns the edges round: they are then as the neighbours see them."""
-    end, ladder = links.starts[atom + 1], radial.ladder
-    for tile, first in enumerate(range(links.starts[atom], end, LANES)):
-        for lane in range(LANES):  # Spare lanes repeat the last edge.
-            for axis in range(3):
-                bonds.geometry[tile, axis, lane] = links.vectors[min(first + lane, end - 1), axis]
-        at = (tile, 0, 0)
-        edges, basis = rows(bonds.geometry, at), rows(bonds.basis, at)
-        edges[LENGTH] = sqrt(edges[0] * edges[0] + edges[1] * edges[1] + edges[2] * edges[2])
-        edges[LENGTH_BAR], inverse = filled(0), sign / edges[LENGTH]
-        for axis in range(3):
-            edges[axis] *= inverse
-
-        place = edges[LENGTH] * (1 / radial.spacing)
-        edges[KNOT] = clip(floor(place), 0, radial.splines.shape[3] - 4)
-        t = place - edges[KNOT]
-        s, half_rate = 1 - t, 0.5 / radial.spacing
-        basis[0], basis[3] = s * s * s * (1 / 6), t * t * t * (1 / 6)
-        basis[1], basis[2] = 2 / 3 + t * t * (0.5 * t - 1), 2 / 3 + s * s * (0.5 * s - 1)
-        basis[4], basis[7] = s * s * -half_rate, t * t * half_rate
-        basis[5], basis[6] = t * (3 * t - 4) * half_rate, s * (4 - 3 * s) * half_rate
-
-        harmonics, harmonics_bar = rows(bonds.harmonics, at), rows(bonds.harmonics_bar, at)
-        harmonics[0] = filled(1)
-        for m in range(1, (radial.degree + 1) ** 2):
-            value = filled(0)
-            for term in range(ladder.starts[m], ladder.starts[m + 1]):
-                lower = ladder.factors[term] * harmonics[ladder.right[term]]
-                value += lower * edges[ladder.left[term]]
-            harmonics[m], harmonics_bar[m] = value, filled(0)
-
-
-@kernel
-def measure_backward(links: Links, atom: int, radial: Radial, bonds: Bonds) -> None:
-    """Add to `vectors_bar`, for edges that were turned round."""
-    end, ladder = links.starts[atom + 1], radial.ladder
-    for tile, first in enumerate(range(links.starts[atom], end, LANES)):
-        at = (tile, 0, 0)
-        harmonics, harmonics_bar = rows(bonds.harmonics, at), rows(bonds.harmonics_bar, at)
-        edges, gradient = rows(bonds.geometry, at), rows(bonds.basis, at)  # The basis has served.
-        gradient[0] = gradient[1] = gradient[2] = filled(0)
-        for degree in range(1, radial.degree + 1):
-            for m in components(degree):
-                bar = degree * harmonics_bar[m]
-                for term in range(ladder.starts[m], ladder.starts[m + 1]):
-                    lower = ladder.factors[term] * harmonics[ladder.right[term]]
-                    gradient[ladder.left[term]] += bar * lower
-        along = gradient[0] * edges[0] + gradient[1] * edges[1] + gradient[2] * edges[2]
-        inverse = 1 / edges[LENGTH]
-        for axis in range(3):
-            turn = (gradient[axis] - along * edges[axis]) * inverse
-            gradient[axis] = turn + edges[LENGTH_BAR] * edges[axis]
-        for lane in range(min(LANES, end - first)):
-            for axis in range(3):
-                links.vectors_bar[first + lane, axis] -= bonds.basis[tile, axis, lane]
+    inverse, t = _place(links, first, sign, splines, tile)
+    s, half_rate = 1 - t, 0.5 / splines.spacing
+    tile[BASIS + 4], tile[BASIS + 7] = s * s * -half_rate, t * t * half_rate
+    tile[BASIS + 5], tile[BASIS + 6] = t * (3 * t - 4) * half_rate, s * (4 - 3 * s) * half_rate
+    _FIRST_TURNS(tile, inverse, LANES)
+    if degree >= 2:
+        _SECOND_TURNS(tile, inverse, LANES)
+    if degree >= 3:
+        _THIRD_TURNS(tile, inverse, LANES)

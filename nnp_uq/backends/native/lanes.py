@@ -18,7 +18,7 @@ Lanes = Any
 
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
-_FUSED = ("contract", "nsz")
+FUSED = ("contract", "nsz")
 
 
 class _LanesType(types.Type):
@@ -93,7 +93,7 @@ def _add(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = address_of(context, builder, signature, arguments)
-        lanes = builder.fadd(builder.load(address, align=4), arguments[2], flags=_FUSED)
+        lanes = builder.fadd(builder.load(address, align=4), arguments[2], flags=FUSED)
         builder.store(lanes, address, align=4)
 
     return types.void(array, index, lanes_type), emit
@@ -109,6 +109,42 @@ def _total(typing: Any, value: Any) -> Any:
         )
 
     return types.float32(lanes_type), emit
+
+
+def _add_totals(typing: Any, array: Any, index: Any, x: Any, y: Any, z: Any) -> Any:
+    """Add the sums of three sets of lanes to as many floats in a row, and anything to a fourth."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def folded(left: Any, right: Any, run: int) -> Any:
+            """Both side by side, with each run of lanes added to the next."""
+            places = [p for p in range(2 * left.type.count) if p // run % 2 == 0]
+            return _halves_added(builder, left, right, places, run)
+
+        x, y, z = arguments[2:]
+        lanes = folded(folded(x, y, 8), folded(z, z, 8), 4)
+        lanes = _halves_added(builder, lanes, lanes, [0, 1, 4, 5, 8, 9, 12, 13], 2)
+        lanes = _halves_added(builder, lanes, lanes, [0, 2, 4, 6], 1)
+        address = address_of(context, builder, signature, arguments, lanes.type)
+        builder.store(builder.fadd(builder.load(address, align=4), lanes), address, align=4)
+
+    return types.void(array, index, lanes_type, lanes_type, lanes_type), emit
+
+
+def _halves_added(builder: Any, left: Any, right: Any, places: list[int], gap: int) -> Any:
+    mask = ir.VectorType(ir.IntType(32), len(places))
+    halves = (mask([place + shift for place in places]) for shift in (0, gap))
+    return builder.fadd(*(builder.shuffle_vector(left, right, half) for half in halves))
+
+
+def _below(typing: Any, count: Any) -> Any:
+    """1 in the first `count` lanes, and 0 in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        limit = widened(context, builder, arguments[0], count)
+        is_below = builder.fcmp_ordered("<", VECTOR([float(n) for n in range(LANES)]), limit)
+        return builder.select(is_below, VECTOR([1.0] * LANES), VECTOR(None))
+
+    return lanes_type(count), emit
 
 
 def _clip(typing: Any, value: Any, low: Any, high: Any) -> Any:
@@ -146,7 +182,7 @@ def _define_operator(instruction: str, *operators: Any) -> None:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pairs = zip(arguments, signature.args, strict=True)
         operands = [widened(context, builder, *pair) for pair in pairs]
-        return getattr(builder, instruction)(*operands, flags=_FUSED)
+        return getattr(builder, instruction)(*operands, flags=FUSED)
 
     for each in operators:
         type_callable(each)(lambda context: result)
@@ -168,6 +204,8 @@ spread: Any = intrinsic(_spread)
 store: Any = intrinsic(_store)
 add: Any = intrinsic(_add)
 total: Any = intrinsic(_total)
+add_totals: Any = intrinsic(_add_totals)
+below: Any = intrinsic(_below)
 clip: Any = intrinsic(_clip)
 filled = _unary(lambda builder, lanes: lanes)
 sqrt = _unary(lambda builder, lanes: _call(builder, "sqrt", VECTOR, lanes))

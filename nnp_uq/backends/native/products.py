@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from nnp_uq.backends.native.algebra import components, gaunt, multiply
+from nnp_uq.backends.native.algebra import components, multiply
+from nnp_uq.backends.native.gaunt import gaunt
 from nnp_uq.backends.native.jit import inlined, kernel
 from nnp_uq.backends.native.lanes import LANES, add, filled, load, store, total
 from nnp_uq.backends.native.layout import QUAD, Dense, Scratch, Tape
@@ -32,12 +33,11 @@ def products(dense: Dense, tape: Tape, scratch: Scratch) -> None:
         for lane in range(0, width, LANES):
             for m in range(size):
                 store(density, (atom, m, lane), norm * load(sums, (atom, lane // LANES, m, 0)))
-                store(pairs, (atom, m, lane), 0)
 
     for degree in range(dense.degree + 1):
         for m in components(degree):
             multiply(tape.blocks[:, m, 2 * width :], density[:, m], dense.factors[degree], False)
-    gaunt(pairs, left, right, dense.gaunt)
+    gaunt(dense.degree, tape.blocks, tape.blocks, False)
 
     for atom in range(QUAD):
         for lane in range(0, width, LANES):
@@ -76,9 +76,7 @@ def products_backward(dense: Dense, tape: Tape, scratch: Scratch, sums_bar: np.n
                     add(pairs_bar, at, three * load(third, at))
             store(density_bar, (atom, 0, lane), load(invariants_bar, (atom, lane)))
 
-    # The Gaunt tensor is symmetric in all three indices, so the product is its own adjoint.
-    gaunt(left_bar, pairs_bar, right, dense.gaunt)
-    gaunt(right_bar, pairs_bar, left, dense.gaunt)
+    gaunt(dense.degree, tape.blocks, blocks_bar, True)
     for degree in range(dense.degree + 1):
         for m in components(degree):
             factors_bar = blocks_bar[:, m, 2 * width :]

@@ -1,25 +1,30 @@
-"""The sweeps that make a step. Each takes a span of atoms, and writes to their rows alone."""
+"""The sweeps that make a step. Each takes a span of atoms, and writes to their rows alone.
+
+The weights' gradients are the exception, so learning takes one thread.
+"""
 
 from typing import Any
 
 import numpy as np
 from numba.typed import List
 
-from nnp_uq.backends.inference import ENERGY, FORCES, VIRIAL
-from nnp_uq.backends.native.evidence import find_law, find_leverages
-from nnp_uq.backends.native.geometry import measure, measure_backward
+from nnp_uq.backends.inference import ENERGY
+from nnp_uq.backends.native import splines
+from nnp_uq.backends.native.algebra import copy_quad
+from nnp_uq.backends.native.evidence import find_laws, find_leverages
 from nnp_uq.backends.native.jit import allocating, entry, inlined, kernel
-from nnp_uq.backends.native.lanes import LANES, load, store
+from nnp_uq.backends.native.lanes import LANES, add, load, store
 from nnp_uq.backends.native.layout import (
     QUAD,
-    Bonds,
+    TILE_ROWS,
     Links,
     Scratch,
     Span,
     Stage,
     Tape,
+    Wanted,
 )
-from nnp_uq.backends.native.messages import receive, send_backward
+from nnp_uq.backends.native.messages import receive, receive_backward, send_backward
 from nnp_uq.backends.native.products import products, products_backward
 from nnp_uq.backends.native.updates import (
     prepare,
@@ -27,11 +32,9 @@ from nnp_uq.backends.native.updates import (
     read_out,
     update_state,
     update_state_backward,
+    weights_backward,
 )
-from nnp_uq.backends.native.walls import core_energy
-
-_FORCES, _VIRIAL = FORCES.start, VIRIAL.start
-
+from nnp_uq.backends.native.walls import core_energies
 
 Stages = Any  # a typed list, which Python hands over without unpacking its many arrays
 
@@ -49,72 +52,68 @@ def add_stage(stages: Stages, stage: Stage) -> None:
 
 
 @entry
-def forward(span: Span, links: Links, stages: Stages, index: int) -> None:
+def tabulate(stages: Stages, goes_back: bool) -> None:
+    stage = stages[0]
+    knots, quad = splines.workspace(stage.splines, stage.net)
+    if goes_back:
+        splines.fill_backward(stage.splines, stage.net, stage.net_bar, knots, quad)
+    else:
+        splines.fill(stage.splines, stage.net, knots, quad)
+
+
+@entry
+def forward(span: Span, links: Links, stages: Stages, index: int, wanted: Wanted) -> None:
     """One layer. The last one also turns round, and goes back as far as its messages."""
     stage, later = stages[index], stages[min(index + 1, len(stages) - 1)]
-    bonds, scratch, tape = _workspace(links, stage)
-    _forward(span, links, stage, later.sent, bonds, scratch, tape)
+    scratch, tape = _workspace(stage)
+    _forward(span, links, stage, later.sent, scratch, tape, wanted)
 
 
 @entry
-def backward(span: Span, links: Links, stages: Stages, index: int) -> None:
-    """A layer's messages, and then the earlier layer, if any, as far as its own."""
-    stage, earlier = stages[index], stages[max(index - 1, 0)]
-    bonds, scratch, _ = _workspace(links, earlier)
-    _backward(span, links, stage, earlier, bonds, scratch)
-
-
-@entry
-def sum_forces(links: Links, table: np.ndarray) -> None:
-    """For all atoms at once, so that the order of the sums does not depend on the threads."""
-    table[: len(links.kinds), _FORCES:] = 0
-    for atom in range(len(links.kinds)):
-        for slot in range(links.starts[atom], links.starts[atom + 1]):
-            for axis in range(3):
-                slope = links.vectors_bar[slot, axis]
-                table[atom, _FORCES + axis] += slope
-                table[links.neighbours[slot], _FORCES + axis] -= slope
-                for other in range(3):
-                    table[atom, _VIRIAL + 3 * other + axis] += links.vectors[slot, other] * slope
+def backward(span: Span, links: Links, stages: Stages, index: int, wanted: Wanted) -> None:
+    """A later layer's messages, and then the layer before it as far as its own."""
+    stage, earlier = stages[index], stages[index - 1]
+    _backward(span, links, stage, earlier, _workspace(earlier)[0], wanted)
 
 
 @entry
 def laws(span: Span, links: Links, stages: Stages) -> None:
-    _laws(span, links, stages[0])
-
-
-@kernel
-def _laws(span: Span, links: Links, stage: Stage) -> None:
-    for atom in range(*span):
-        find_law(links, atom, stage.elements, stage.shared.leverages, stage.shared.table)
+    stage = stages[0]
+    find_laws(span, links, stage.evidence, stage.core, stage.shared, np.empty(LANES, np.float32))
 
 
 @allocating
-def _workspace(links: Links, stage: Stage) -> tuple[Bonds, Scratch, Tape]:
+def _aligned(rows: int, columns: int) -> np.ndarray:
+    """To a cache line, which Numba's arrays are not. Lanes across two lines take twice as long."""
+    floats = np.empty(rows * columns + LANES, np.float32)
+    skipped = -(np.int64(floats.ctypes.data) // 4) % LANES
+    return floats[skipped : skipped + rows * columns].reshape(rows, columns)
+
+
+@allocating
+def _workspace(stage: Stage) -> tuple[Scratch, Tape]:
     _, groups, size, _ = stage.sums_bar.shape
     width, hidden, gates = groups * LANES, stage.shared.state.shape[1], stage.dense.send.shape[1]
-    bonds = Bonds(
-        np.empty((links.tiles, 6, LANES), np.float32),
-        np.empty((links.tiles, 8, LANES), np.float32),
-        np.empty((links.tiles, 16, LANES), np.float32),
-        np.empty((links.tiles, 16, LANES), np.float32),
-    )
     scratch = Scratch(
-        np.empty((QUAD, len(stage.dense.mix)), np.float32),
-        np.empty((QUAD, size, 5 * width), np.float32),
-        np.empty((QUAD, hidden), np.float32),
-        np.empty((QUAD, gates), np.float32),
-        np.empty((QUAD, size, width), np.float32),
-        np.empty((QUAD, groups, 16, LANES), np.float32),
-        np.empty((QUAD, stage.shared.features.shape[1] + LANES), np.float32),
+        _aligned(TILE_ROWS, LANES),
+        _aligned(QUAD, len(stage.dense.mix)),
+        _aligned(QUAD * size, 5 * width).reshape(QUAD, size, 5 * width),
+        _aligned(QUAD, hidden),
+        _aligned(QUAD, gates),
+        _aligned(QUAD * size, width).reshape(QUAD, size, width),
+        _aligned(QUAD * groups, 16 * LANES).reshape(QUAD, groups, 16, LANES),
+        _aligned(QUAD, stage.shared.features.shape[1] + LANES),
     )
     tape = Tape(
-        np.empty((QUAD, size, 5 * width), np.float32),
+        _aligned(QUAD * size, 5 * width).reshape(QUAD, size, 5 * width),
         np.empty(QUAD, np.float32),
-        np.empty((QUAD, hidden), np.float32),
-        np.empty((QUAD, gates), np.float32),
+        _aligned(QUAD, hidden),
+        _aligned(QUAD, gates),
+        _aligned(QUAD, len(stage.dense.mix)),
+        _aligned(QUAD, hidden),
+        _aligned(QUAD, hidden),
     )
-    return bonds, scratch, tape
+    return scratch, tape
 
 
 @kernel
@@ -123,64 +122,83 @@ def _forward(
     links: Links,
     stage: Stage,
     next_sent: np.ndarray,
-    bonds: Bonds,
     scratch: Scratch,
     passing_tape: Tape,
+    wanted: Wanted,
 ) -> None:
-    radial, dense, shared, readout = stage.radial, stage.dense, stage.shared, stage.readout
+    dense, shared, tile = stage.dense, stage.shared, scratch.tile
     is_first, is_last = len(dense.recall) == 0, len(dense.send) == 0
-    nearest = shared.features.shape[1] - shared.state.shape[1]
+    nearest, energies = shared.features.shape[1] - shared.state.shape[1], shared.table[:, ENERGY]
     for start in range(span[0], span[1], QUAD):
         quad = slice(start, start + QUAD)
         tape = passing_tape if is_last else _rows(stage.tape, quad)
         state, features = shared.state[quad], shared.features[quad]
-        for atom in range(start, start + QUAD):
-            measure(links, atom, 1.0, radial, bonds)
-            receive(links, atom, radial, bonds, stage.sent, scratch.edge_sums[atom - start])
-            if is_first:
-                shared.table[atom, ENERGY] = core_energy(links, atom, stage.elements, bonds)
+        if is_first and wanted.forces:
+            core_energies(links, start, stage.core, tile, energies)
+        receive(links, start, stage.edges, stage.splines, stage.sent, tile, scratch.edge_sums)
         products(dense, tape, scratch)
+        if wanted.weights_bar:
+            copy_quad(tape.invariants, scratch.invariants)
+            copy_quad(tape.earlier, state)
         update_state(dense, tape, scratch, state)
-        if is_first:
-            _copy(features[:, :nearest], scratch.invariants)
+        if wanted.weights_bar:
+            copy_quad(tape.update, scratch.update)
+        if is_first and wanted.evidence:
+            copy_quad(features[:, :nearest], scratch.invariants)
         if not is_last:
             prepare(dense, tape, scratch, stage.sent[quad], next_sent[quad])
             continue
-        _copy(features[:, nearest:], scratch.update)
-        find_leverages(readout, links.kinds[quad], features, scratch.spare, shared.leverages[quad])
-        read_out(readout, scratch, state, shared.table[quad, ENERGY])
-        update_state_backward(dense, tape, scratch, state)
-        products_backward(dense, tape, scratch, stage.sums_bar[quad])
-        shared.scalars_bar[quad] = 0
+        if wanted.evidence:
+            copy_quad(features[:, nearest:], scratch.update)
+            numbers, leverages = links.numbers[quad], shared.leverages[quad]
+            find_leverages(stage.evidence, numbers, features, scratch.spare, leverages)
+        seeds, learns = shared.seeds[quad], wanted.weights_bar
+        read_out(stage.ends, stage.ends_bar, scratch, seeds, state, energies[quad], learns)
+        for atom in range(start, start + QUAD):
+            for lane in range(0, shared.scalars_bar.shape[1], LANES):
+                store(shared.scalars_bar, (atom, lane), 0)
+        _layer_backward(links, start, stage, tape, scratch, wanted)
 
 
 @kernel
 def _backward(
-    span: Span, links: Links, stage: Stage, earlier: Stage, bonds: Bonds, scratch: Scratch
+    span: Span, links: Links, stage: Stage, earlier: Stage, scratch: Scratch, wanted: Wanted
 ) -> None:
-    radial, dense, shared = stage.radial, earlier.dense, stage.shared
+    sent, tile, sent_bar = stage.sent, scratch.tile, scratch.edge_sums
     for start in range(span[0], span[1], QUAD):
         quad = slice(start, start + QUAD)
-        for atom in range(start, start + QUAD):
-            measure(links, atom, -1.0, radial, bonds)
-            sent_bar = scratch.edge_sums[atom - start]
-            send_backward(links, atom, radial, bonds, stage.sent, stage.sums_bar, sent_bar)
-            measure_backward(links, atom, radial, bonds)
-        if len(stage.dense.recall) == 0:
-            continue
+        send_backward(
+            links, start, stage.edges, stage.splines, sent, stage.sums_bar, tile, sent_bar, wanted
+        )
         tape = _rows(earlier.tape, quad)
-        prepare_backward(dense, tape, scratch, stage.sent[quad], shared.scalars_bar[quad])
-        update_state_backward(dense, tape, scratch, shared.state[quad])
-        products_backward(dense, tape, scratch, earlier.sums_bar[quad])
+        prepare_backward(earlier.dense, tape, scratch, sent[quad], stage.shared.scalars_bar[quad])
+        _layer_backward(links, start, earlier, tape, scratch, wanted)
+
+
+@inlined
+def _layer_backward(
+    links: Links, start: int, stage: Stage, tape: Tape, scratch: Scratch, wanted: Wanted
+) -> None:
+    """To the summed messages or, in the first layer, to the end."""
+    quad, is_first = slice(start, start + QUAD), len(stage.dense.recall) == 0
+    sums_bar = scratch.edge_sums if is_first else stage.sums_bar[quad]
+    update_state_backward(stage.dense, tape, scratch, stage.shared.state[quad])
+    products_backward(stage.dense, tape, scratch, sums_bar)
+    if wanted.weights_bar:
+        weights_backward(stage.dense_bar, tape, scratch)
+    if not is_first:
+        return
+    embedding, embedding_bar, tile = stage.ends.embedding, stage.ends_bar.embedding, scratch.tile
+    receive_backward(
+        links, start, stage.edges, stage.splines, embedding, embedding_bar, tile, sums_bar, wanted
+    )
+    for atom in range(start, start + QUAD * wanted.weights_bar):
+        for lane in range(0, embedding.shape[1], LANES):
+            scalars_bar = load(stage.shared.scalars_bar, (atom, lane))
+            add(embedding_bar, (links.numbers[atom], lane), scalars_bar)
 
 
 @inlined
 def _rows(tape: Tape, quad: slice) -> Tape:
-    return Tape(tape.blocks[quad], tape.norms[quad], tape.gains[quad], tape.gates[quad])
-
-
-@inlined
-def _copy(target: np.ndarray, source: np.ndarray) -> None:
-    for atom in range(QUAD):
-        for lane in range(0, target.shape[1], LANES):
-            store(target, (atom, lane), load(source, (atom, lane)))
+    kept = tape.invariants[quad], tape.earlier[quad], tape.update[quad]
+    return Tape(tape.blocks[quad], tape.norms[quad], tape.gains[quad], tape.gates[quad], *kept)

@@ -20,7 +20,7 @@ _SLOTS_PER_ATOM = 30
 
 
 def share_out(links: Links) -> list[Span]:
-    atoms, wanted = len(links.kinds), len(links.neighbours) // _SLOTS_PER_THREAD
+    atoms, wanted = len(links.numbers), len(links.neighbours) // _SLOTS_PER_THREAD
     if wanted < 2:
         return [(0, atoms)]
     threads = min(wanted, torch.get_num_threads(), allocation.cores() or wanted)

@@ -59,16 +59,6 @@ def _set(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return context.get_dummy_value()
 
 
-def _bump(typing: Any, pointer: Any, row: Any, number: Any) -> Any:
-    """Add a number to one of a column's."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _row(context, builder, signature, arguments)
-        builder.store(builder.fadd(builder.load(address), arguments[2]), address)
-
-    return types.void(_column, row, types.float32), emit
-
-
 def _type_get(pointer: Any, row: Any) -> Any:
     return lanes_type if isinstance(pointer, _PointerType) else None
 
@@ -83,4 +73,3 @@ lower_builtin(operator.getitem, _PointerType, types.Integer)(_get)
 lower_builtin(operator.setitem, _PointerType, types.Integer, types.Any)(_set)
 
 rows, column = _pointer(_rows), _pointer(_column)
-bump: Any = intrinsic(_bump)

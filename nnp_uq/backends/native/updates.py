@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from nnp_uq.backends.native.algebra import components, multiply, sigmoid, silu
+from nnp_uq.backends.native.algebra import add_outer, components, multiply, sigmoid, silu
 from nnp_uq.backends.native.jit import kernel
 from nnp_uq.backends.native.lanes import LANES, add, filled, load, store, total
-from nnp_uq.backends.native.layout import QUAD, Dense, Readout, Scratch, Tape
+from nnp_uq.backends.native.layout import QUAD, Dense, Ends, Scratch, Tape
 from nnp_uq.backends.native.tiles import rows
 
 
@@ -81,20 +81,46 @@ def prepare_backward(
 
 
 @kernel
-def read_out(readout: Readout, scratch: Scratch, state: np.ndarray, energies: np.ndarray) -> None:
+def read_out(
+    ends: Ends,
+    bar: Ends,
+    scratch: Scratch,
+    seeds: np.ndarray,
+    state: np.ndarray,
+    energies: np.ndarray,
+    learns: bool,
+) -> None:
     """Add the learned energies, and replace the state by its gradient."""
     refined = scratch.update
-    multiply(refined, state, readout.refine, False)
+    multiply(refined, state, ends.refine, False)
     for atom in range(QUAD):
         energy = filled(0)
         for lane in range(0, state.shape[1], LANES):
             value, gain = silu(load(refined, (atom, lane)))
-            weights = load(readout.weights, (lane,))
-            energy += weights * (value + load(state, (atom, lane)))
-            store(refined, (atom, lane), weights * gain)
-            store(state, (atom, lane), weights)
+            last = seeds[atom] * (value + load(state, (atom, lane)))
+            energy += load(ends.readout, (lane,)) * last
+            store(refined, (atom, lane), seeds[atom] * load(ends.readout, (lane,)) * gain)
+            if learns:
+                add(bar.readout, (lane,), last)
         energies[atom] += total(energy)
-    multiply(state, refined, readout.refine_t, True)
+    if learns:
+        add_outer(bar.refine, state, refined)
+    multiply(state, refined, ends.refine_t, False)
     for atom in range(QUAD):
         for lane in range(0, state.shape[1], LANES):
+            add(state, (atom, lane), seeds[atom] * load(ends.readout, (lane,)))
             store(refined, (atom, lane), 0)  # The last update feeds the state alone.
+
+
+@kernel
+def weights_backward(bar: Dense, tape: Tape, scratch: Scratch) -> None:
+    """Add to the gradient of a layer's matrices, once the quad has gone back through it."""
+    width = scratch.tensors.shape[2]
+    add_outer(bar.mix, tape.invariants, scratch.update)
+    add_outer(bar.recall, tape.earlier, scratch.update)
+    add_outer(bar.send, tape.update, scratch.gates_bar)
+    for degree in range(bar.degree + 1):
+        for m in components(degree):
+            add_outer(bar.factors[degree], tape.blocks[:, m], scratch.blocks_bar[:, m, 2 * width :])
+            if 0 < degree <= bar.outgoing:
+                add_outer(bar.outputs[degree - 1], tape.blocks[:, m], scratch.tensors[:, m])
