@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nnp_uq.training.fit import train
     from nnp_uq.workflows.audit import audit
     from nnp_uq.workflows.classify import classify
+    from nnp_uq.workflows.distil import distil
     from nnp_uq.workflows.evaluate import calibrate, evaluate
     from nnp_uq.workflows.exclude import exclude
     from nnp_uq.workflows.inspection import inspect, strip
@@ -28,6 +29,7 @@ __all__ = [
     "audit",
     "calibrate",
     "classify",
+    "distil",
     "draw",
     "evaluate",
     "exclude",
@@ -48,6 +50,7 @@ _HOMES = {
     "audit": "workflows.audit",
     "calibrate": "workflows.evaluate",
     "classify": "workflows.classify",
+    "distil": "workflows.distil",
     "draw": "reports.drawing",
     "evaluate": "workflows.evaluate",
     "exclude": "workflows.exclude",

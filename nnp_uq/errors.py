@@ -13,6 +13,10 @@ class ReferenceFailed(NNPError, RuntimeError):
     """The reference gave no result that can be trusted."""
 
 
+class RegionFailed(NNPError, RuntimeError):
+    """Regions of the allowed size cannot teach the model what it doubts in the box."""
+
+
 class BlowUp(NNPError, RuntimeError):
     """The dynamics left physical ground."""
 

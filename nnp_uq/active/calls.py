@@ -17,6 +17,7 @@ from ase.calculators.calculator import BaseCalculator
 from nnp_uq.data.compositions import own_state
 from nnp_uq.data.records import Answer
 from nnp_uq.data.rows import fingerprint
+from nnp_uq.errors import InputError
 from nnp_uq.executors.child import Failure
 from nnp_uq.executors.choice import open_executor
 from nnp_uq.executors.executor import Executor, Processes, Task
@@ -51,6 +52,11 @@ class Caller:
     @property
     def is_out_of_time(self) -> bool:
         return time.monotonic() >= self.deadline
+
+    def check_stress(self, who_needs: str) -> None:
+        if "stress" not in getattr(self.calculator, "implemented_properties", ()):
+            name = type(self.calculator).__name__
+            raise InputError(f"{who_needs} stress, which {name} does not give")
 
     def run_on(self, settings: ExecutorSettings) -> None:
         self.executor = self._open.enter_context(open_executor(settings, ranks_of(self.calculator)))

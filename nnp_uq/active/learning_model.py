@@ -3,22 +3,24 @@
 import hashlib
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from ase import Atoms
 
-from nnp_uq.active.update import LearningSettings, Updater, untrained_model
+from nnp_uq.active.first_labels import FIRST_LABELS
+from nnp_uq.active.update import LearningSettings, Updater, trusting, untrained_model
 from nnp_uq.backends.evaluator import Evaluator, check_options
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.compositions import complete_states, formula_of, own_state, with_states_of
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.level import Level
+from nnp_uq.data.records import Label, Region
 from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.store import fingerprint, level_of_files
 from nnp_uq.errors import InputError
@@ -67,7 +69,9 @@ class LearningModel:
         seed: int = 0,
         imports: Sequence[Import] = (),
         start_from: PathLike | None = None,
+        is_base: bool = False,
     ) -> None:
+        """One that `is_base` takes the base of the model in `source`."""
         check_options(*options)
         if source is None and settings is None:
             raise InputError("without learning, a model is needed")
@@ -76,12 +80,17 @@ class LearningModel:
         self.output, self.settings, self.seed, self._options = output, settings, seed, options
         self.seconds = self.last_seconds = 0.0  # of all updates, and of the latest
         self.evaluator: Evaluator | None = None
-        self.is_verified = False
+        self.is_verified, self._taught = False, cast(Container[str], ())
+        self._is_held = False
         self._updater: Updater | None = None
         self._imports, self._extra = imports, list[Frame]()
         self.may_lack_calibration, self._stamp = source is not None, self._stamp_now()
         model = None if source is None else load_model(source)
+        model = model and (model.base if is_base else model)
+        self._base = self._teachers_base = None if model is None else model.base
         self._weights = None if start_from is None else load_model(start_from)
+        if self._weights is not None:
+            self._weights = self._weights.base or self._weights
         self._ancestor = _NOTHING if (parent := source or start_from) is None else _digest(parent)
         if model is not None and source == output:  # It is opened again, to be mended.
             self._ancestor = model.history.ancestor or self._ancestor
@@ -118,14 +127,20 @@ class LearningModel:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Take the latest model, and be the only one to change it."""
+        if self._is_held:
+            yield
+            return
         with exclusive(self.output.with_name(f".{self.output.name}.lock"), self.output, wait=True):
             if self.is_outdated and (saved := self._descendant()) is not None:
                 if self._updater is None:
                     self.evaluator = Evaluator(saved, *self._options)
                 else:
                     self._updater.adopt(saved)
-            self._stamp = self._stamp_now()
-            yield
+            self._stamp, self._is_held = self._stamp_now(), True
+            try:
+                yield
+            finally:
+                self._is_held = False
 
     def check_level(self, level: Level) -> None:
         """Refuse a reference of another level than the model's or the replay data's."""
@@ -155,18 +170,57 @@ class LearningModel:
             self._use(self._with_replay(replace(model, states=states), extra))
         self._extra, self.is_verified = extra, True
 
-    def begin(self, frames: Sequence[Frame], level: Level) -> None:
+    def take(self, labels: Sequence[Label], fair: Sequence[Label], level: Level) -> None:
+        """Learn a store's new labels. Those that are `fair` test the model first."""
+        frames, tests = [each.frame for each in labels], {e.frame: e.query.region for e in fair}
+        if self.model is None:
+            self._begin(frames[: 1 if self._base else max(FIRST_LABELS, len(frames) // 4)], level)
+        # A correction learns much from each label, so each must test what the earlier ones made.
+        while self._base and frames and not self.is_calibrated:
+            self.study([frames.pop(0)], tests)
+        self.study(frames, tests)
+
+    def _begin(self, frames: Sequence[Frame], level: Level) -> None:
         """Make the first model, from these labels and the imported ones."""
         assert self.settings is not None
-        frames = [*self._extra, *frames]
+        frames, start = [*self._extra, *frames], self._base or self._weights
         model = untrained_model(
-            frames, self.settings, level, self.seed, self._weights, *self._options[:2]
+            frames, self.settings, level, self.seed, start, bool(self._base), *self._options[:2]
         )
         self.evaluator = Evaluator(model, *self._options)
-        self.study(frames, tests=())
+        self.study(frames, tests={})
 
-    def study(self, frames: Sequence[Frame], tests: Sequence[Frame], marks: bool = True) -> None:
-        """Score the model on `tests`, which are among the frames. Then learn all, and save.
+    def rebase(self, base: Model | None, taught: Container[str]) -> bool:
+        """Put the teacher's latest base under the correction. True if that is a new one.
+
+        `taught` names the geometries that the teacher has labelled.
+        """
+        if base is None or base is self._teachers_base:
+            return False
+        self._base = self._teachers_base = base
+        self._taught = taught
+        if self.model is not None:
+            with self.held(), self._updating():
+                self._use(replace(self.model, base=base))
+                self._vouch(self.model.replay)
+        return True
+
+    def _vouch(self, frames: Sequence[Frame]) -> None:
+        """Where the correction has a label and the base none, the sum is right all the same."""
+        if self.model is None or (base := self.model.base) is None:
+            return
+        seen = {fingerprint(frame.atoms) for frame in base.replay}
+        names = [fingerprint(frame.atoms) for frame in frames]
+        lacking = [
+            f for f, n in zip(frames, names, strict=True) if n not in seen and n not in self._taught
+        ]
+        if lacking:
+            self._use(replace(self.model, base=trusting(Evaluator(base, *self._options), lacking)))
+
+    def study(
+        self, frames: Sequence[Frame], tests: Mapping[Frame, Region | None], marks: bool = True
+    ) -> None:
+        """Score the model on those frames that are `tests`. Then learn all, and save.
 
         If it `marks`, the last frame is how far the model has come in its store.
         """
@@ -180,10 +234,11 @@ class LearningModel:
         states = with_states_of(new, model.states or {}, "the model")
         with self._updating() as updater:
             self._use(replace(model, states=states))
-            fair = set(tests)
-            known = [frame for frame in new if frame in fair and model.knows(frame.atoms.numbers)]
+            known = [frame for frame in new if frame in tests and model.knows(frame.atoms.numbers)]
             pairs = zip(known, self.evaluator.predict_frames(known), strict=True)
-            model = updater.update(new, [score(model, *pair) for pair in pairs])
+            trials = [score(model, frame, said, tests[frame]) for frame, said in pairs]
+            self._vouch([*model.replay, *new])
+            model = updater.update(new, trials)
             mark = {"last_label": fingerprint(frames[-1].atoms)} if marks else {}
             self._use(replace(model, history=model.history.model_copy(update=mark)))
 

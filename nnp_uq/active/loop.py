@@ -2,37 +2,48 @@
 
 It owns a model, a store and a reference, and nothing else changes them. Dynamics, rounds, audits
 and calculators are its clients. Loops that share a store and a model's file follow each other.
+A teacher is a second loop inside it, with the model's base, and a store of its own.
 """
 
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from ase import Atoms
 
 from nnp_uq.active.calls import Caller
 from nnp_uq.active.checks import lot
-from nnp_uq.active.first_labels import FIRST_LABELS, rattled_copies
+from nnp_uq.active.first_labels import FIRST_LABELS, rattled_queries
 from nnp_uq.active.ledger import Ledger
 from nnp_uq.active.policy import Decision, Policy
 from nnp_uq.active.subject import Subject, conditions_of
+from nnp_uq.active.teacher import Teacher
 from nnp_uq.active.vetting import Absurd, Results, Vetting
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.records import Label, Miss, Purpose, Query
+from nnp_uq.data.records import Label, Miss, Purpose, Query, Region
 from nnp_uq.data.rows import Entry, fingerprint
-from nnp_uq.errors import ReferenceFailed
+from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.executors.child import Failure
 
 if TYPE_CHECKING:  # A loop that only labels does without torch.
     from nnp_uq.active.learning_model import LearningModel
+    from nnp_uq.active.regions.cutter import Cut, Cutter
+    from nnp_uq.backends.evaluator import Evaluator
     from nnp_uq.backends.prediction import Prediction
     from nnp_uq.model.model import Model
 
 log = logging.getLogger(__name__)
+
+# In a box, this share of the atoms may pass the threshold, up to this many times. Each then has
+# about a one in five chance to miss the tolerance, and the target is one atom in a thousand.
+_STRAYS, _STRAY_FACTOR = 0.002, 2.0
+_FIRST_TAUGHT_LABELS = 10  # One makes a correction, and nine calibrate it.
 
 
 class Outcome(NamedTuple):
@@ -40,6 +51,14 @@ class Outcome(NamedTuple):
     prediction: "Prediction | None"  # None for what the model has never met
     label: Label | None = None  # If there is one, the step takes its results.
     after: "Prediction | None" = None  # once the label is learned
+
+
+class Settled(NamedTuple):
+    """A step of a box, which the model always takes."""
+
+    decision: Decision  # Its purpose is "handoff" if regions were needed, and no check was drawn.
+    prediction: "Prediction"
+    check: Label | None  # of a random region
 
 
 class Loop:
@@ -51,7 +70,11 @@ class Loop:
         caller: Caller | None,
         learner: "LearningModel | None" = None,
         policy: Policy | None = None,
+        teacher: Teacher | None = None,
+        cutter: "Cutter | None" = None,
     ) -> None:
+        self.teacher, self.cutter = teacher, cutter
+        self.energy_jumps = 0.0  # eV that learning has added within steps, before their decisions
         self._caller, self.learner, self.policy = caller, learner, policy
         self.ledger = Ledger(labels, self._notice)
         self.calls, self.seconds = 0, 0.0  # of the reference, for this loop
@@ -70,15 +93,28 @@ class Loop:
     def model(self) -> "Model | None":
         return self.learner.model if self.learner else None
 
-    def step(self, atoms: Atoms, number: int, purpose: Purpose | None = None) -> Outcome:
-        """The hand-off: the model where it can be trusted, the reference where it cannot."""
+    @property
+    def evaluator(self) -> "Evaluator":
+        assert self.learner is not None and self.learner.evaluator is not None
+        return self.learner.evaluator
+
+    def step(
+        self, atoms: Atoms, number: int, purpose: Purpose | None = None, ceiling: float = math.inf
+    ) -> Any:
+        """The hand-off: the model where it can be trusted, the reference where it cannot.
+
+        It gives an `Outcome` or, for a box, `Settled`. `ceiling` caps the threshold.
+        """
         assert self.policy is not None
-        self._get_ready(atoms)
-        prediction, geometry = self.predict(atoms), fingerprint(atoms)
+        self.start(atoms)
+        if self._is_box(atoms):
+            if purpose is not None:
+                raise InputError("the reference sees regions alone, and cannot confirm a whole box")
+            return self._settle(atoms, number, ceiling)
+        prediction, geometry = self._consulted(atoms, number), fingerprint(atoms)
         if purpose is None:
-            decision = self.policy.decide(
-                number, self._uncertainty(prediction, atoms), lot(geometry)
-            )
+            doubt = self._doubt_of(prediction, atoms)
+            decision = self.policy.decide(number, doubt, lot(geometry), ceiling)
         else:
             decision = Decision(purpose, self.policy.threshold)
         if decision.purpose is None and self.ledger.find(atoms, geometry) is None:
@@ -97,21 +133,103 @@ class Loop:
         self.learn()
         return Outcome(decision, prediction, label, self.predict(atoms))
 
+    def _settle(self, box: Atoms, number: int, ceiling: float) -> Settled:
+        """Learn regions until the box's atoms are trusted. No region's force is used."""
+        from nnp_uq.active.regions.choosing import Search
+
+        assert self.policy is not None and self.cutter is not None
+        search, own_lot, purpose = Search(self.cutter, box), lot(fingerprint(box)), None
+        prediction = self._consulted(box, number)
+        while True:
+            decision = self.policy.decide(number, self._doubt_of(prediction, box), own_lot, ceiling)
+            if decision.purpose != "handoff":
+                break
+            if self.learner is None or self.learner.settings is None:
+                raise InputError("atoms of the box are in doubt, and regions help only by learning")
+            is_new = ~np.isin(box.numbers, self.evaluator.model.elements)
+            epistemic = prediction.epistemic if prediction else np.where(is_new, np.inf, 0)
+            cuts = search.next(
+                epistemic, decision.threshold * self.learner.is_calibrated, self.evaluator
+            )
+            self._label_regions(cuts, decision, number)
+            self.learn()
+            purpose, before, prediction = decision.purpose, prediction, self._consulted(box, number)
+            self.energy_jumps += prediction.energy - before.energy if before and prediction else 0
+        assert prediction is not None
+        if decision.purpose is None:
+            return Settled(decision._replace(purpose=purpose), prediction, None)
+        free = np.flatnonzero(free_atoms(box))
+        centre = np.random.default_rng(int(own_lot * 2**52)).choice(free)
+        cuts = list(self.cutter.around(box, iter([int(centre)]), self.evaluator))
+        return Settled(decision, prediction, *self._label_regions(cuts, decision, number))
+
+    def _label_regions(self, cuts: "Sequence[Cut]", decision: Decision, number: int) -> list[Label]:
+        assert decision.purpose is not None
+        self.verify()
+        drawn = {"step": number, "chance": decision.chance, "wait": decision.wait}
+        queries = [self.query(atoms, decision.purpose, region, **drawn) for atoms, region in cuts]
+        return list(map(_or_raise, [result for _, result in self.label(queries)]))
+
+    def _consulted(self, atoms: Atoms, number: int) -> "Prediction | None":
+        """The prediction, once the teacher has taught the base what that doubts."""
+        before = self.predict(atoms)
+        if self.teacher is None or before is None or before.base is None:
+            return before
+        assert self.policy is not None
+        is_doubted = not self._doubt_of(before, atoms) <= self.policy.threshold
+        self.teacher.consult(atoms, number, before.base.epistemic, self.policy, is_doubted)
+        if not self._take_base() or (after := self.predict(atoms)) is None:
+            return before
+        self.energy_jumps += after.energy - before.energy
+        return after
+
+    def teach(self, queries: Sequence[Query]) -> None:
+        """Have the teacher label these, and the base learn them."""
+        assert self.teacher is not None
+        self.teacher.cover(queries)
+        self._take_base()
+
+    def _take_base(self) -> bool:
+        """True if the teacher's loop had a new one."""
+        assert self.learner is not None and self.teacher is not None
+        return self.learner.rebase(self.teacher.base, self.teacher.loop.ledger.geometries)
+
     def knows(self, atoms: Atoms) -> bool:
-        """Whether the model has met the elements, and the state."""
-        return self.model is not None and self.subject.is_known_to(self.model, atoms)
+        """Whether the model has met the elements, and the state. A box's is its regions'."""
+        if self.model is None or self._is_box(atoms):
+            return self.model is not None and self.model.knows(atoms.numbers)
+        return self.subject.is_known_to(self.model, atoms)
 
     def predict(self, atoms: Atoms) -> "Prediction | None":
-        evaluator = self.learner.evaluator if self.learner else None
-        return evaluator.predict_known(atoms) if evaluator and self.knows(atoms) else None
+        return self.evaluator.predict_known(atoms) if self.knows(atoms) else None
 
-    def _uncertainty(self, prediction: "Prediction | None", atoms: Atoms) -> float:
-        """The largest of a free atom, or NaN if the model cannot vouch for it."""
+    def query(
+        self, atoms: Atoms, purpose: Purpose, region: Region | None = None, **facts: Any
+    ) -> Query:
+        """With what the model expects of it."""
+        prediction = self.predict(atoms)
+        forecast = prediction.forecast if prediction else None
+        return Query(atoms, purpose, forecast=forecast, region=region, **facts)
+
+    def doubt(self, epistemic: np.ndarray, atoms: Atoms) -> float:
+        """What meets the threshold: the largest of a free atom, but for a box's strays."""
+        free = epistemic[free_atoms(atoms)]
+        strays = int(_STRAYS * len(free)) if self._is_box(atoms) else 0
+        if not strays:
+            return float(free.max(initial=0))
+        return float(
+            np.max([np.partition(free, -1 - strays)[-1 - strays], free.max() / _STRAY_FACTOR])
+        )
+
+    def _doubt_of(self, prediction: "Prediction | None", atoms: Atoms) -> float:
+        """NaN if the model cannot vouch for it."""
         if prediction is None or not (self.learner and self.learner.is_calibrated):
             return math.nan
-        if not math.isfinite(prediction.epistemic.sum() + prediction.forces.sum()):
-            return math.nan
-        return float(prediction.epistemic[free_atoms(atoms)].max(initial=0))
+        is_finite = math.isfinite(prediction.epistemic.sum() + prediction.forces.sum())
+        return self.doubt(prediction.epistemic, atoms) if is_finite else math.nan
+
+    def _is_box(self, atoms: Atoms) -> bool:
+        return self.cutter is not None and self.cutter.is_needed_for(atoms)
 
     def label_one(self, query: Query) -> Label:
         ((_, result),) = self.label([query])
@@ -184,10 +302,9 @@ class Loop:
             earlier = 0 if mark or learner.model is None else self._first_rows or 0
             if new and self._caller is not None:
                 self.verify()
-                if learner.model is None:
-                    first = new[: max(FIRST_LABELS, len(new) // 4)]
-                    learner.begin([each.frame for each in first], self.subject.level)
-                learner.study([e.frame for e in new], [e.frame for e in new if e.row > earlier])
+                if self.teacher is not None:
+                    self.teach([each.query for each in new])
+                learner.take(new, [each for each in new if each.row > earlier], self.subject.level)
             self._is_behind = False
 
     def exclude(self, rows: Sequence[int], restore: bool = False) -> None:
@@ -205,11 +322,14 @@ class Loop:
         if restore and self.learner is not None:
             with self.learner.held():
                 frames = [label.frame for label in labels if label.query.purpose != "check"]
-                self.learner.study(frames, tests=(), marks=False)
+                self.learner.study(frames, tests={}, marks=False)
 
     def check(self, structures: Sequence[Frame]) -> None:
         """Refuse structures that the reference, model or store do not fit. Nothing is written."""
-        self.subject, self._conditions = Subject(self.caller.calculator, structures), None
+        self.subject, self._conditions = (
+            Subject(self.caller.calculator, structures, self.cutter),
+            None,
+        )
         if self.learner is not None:
             self.learner.check_level(self.subject.level)
             self.subject.check_model(self.learner.model)
@@ -246,36 +366,80 @@ class Loop:
         self.subject.check_model(self.learner.model)
         return True
 
-    def _get_ready(self, atoms: Atoms) -> None:
-        assert self.learner is not None and self.policy is not None
+    def start(self, atoms: Atoms) -> None:
+        """Have the store open and a model that has learned it, from nothing if need be."""
+        assert self.learner is not None
         if (conditions := conditions_of(atoms, self.caller.calculator)) != self._conditions:
             self.check([Frame(atoms, origin="")])
             self.open()
             self._conditions = conditions
         self.ledger.read(surely=False)
-        if self.policy.tolerance is not None:
+        if self.policy is not None and self.policy.tolerance is not None:
             self.verify()
-        has_enough = self.model is not None or self.ledger.rows >= FIRST_LABELS
+        if self.teacher is not None and self.model is not None and self.model.base is None:
+            self._dismiss_teacher("the model has learned the reference without one")
+        has_enough = self.model is not None or (
+            self.ledger.rows >= FIRST_LABELS and not self.teacher
+        )
         if (self._is_behind and has_enough) or self.learner.is_outdated:
             self.learn()
         if self.learner.needs_first_labels:
             self._start_from_nothing(atoms, self.learner)
 
     def _start_from_nothing(self, atoms: Atoms, learner: "LearningModel") -> None:
-        """Learn shaken copies, until enough of them have tested the model to calibrate it."""
+        """Learn a few structures, until enough of them have tested the model to calibrate it."""
+        rattled = rattled_queries(atoms, learner.seed, self.cutter if self._is_box(atoms) else None)
+        if self.teacher is not None:
+            rattled = self._start_with_teacher(atoms, rattled, self.teacher, learner.seed)
+        if not learner.needs_first_labels:
+            return
         log.info("Starting from nothing: labelling rattled copies of the structure")
-        self.label_one(Query(atoms.copy(), "start"))
-        for count, rattled in enumerate(rattled_copies(atoms, learner.seed), start=2):
-            ((_, result),) = self.label([Query(rattled, "rattled")])
-            if isinstance(result, Absurd) or self.caller.is_out_of_time:
-                _or_raise(result)
-            elif isinstance(result, Failure):
-                log.warning("Skipping a rattled copy: %s", result.cause)
-            if count >= FIRST_LABELS:
+        if not (self.teacher or self._is_box(atoms)):
+            self.label_one(Query(atoms.copy(), "start"))
+        for query in rattled:
+            self._try_to_label([query])
+            if self.ledger.calls.total() >= FIRST_LABELS:
                 self.learn()
             if not learner.needs_first_labels:
                 return
         learner.may_lack_calibration = True
+
+    def _start_with_teacher(
+        self, atoms: Atoms, rattled: Iterator[Query], teacher: Teacher, seed: int
+    ) -> Iterator[Query]:
+        """Test it, and label what it explores. The rattled copies that are left come back."""
+        first, probe = next(rattled), next(rattled)
+        if reason := teacher.why_useless(self.label_one(probe)):
+            self._dismiss_teacher(reason)
+            return chain([first], rattled)
+        if (count := _FIRST_TAUGHT_LABELS - self.ledger.calls.total()) > 0:
+            if self._is_box(atoms):
+                self._try_to_label(list(islice(rattled, count)))
+            else:
+                log.info("The teacher explores, to choose the reference's first structures")
+                found = teacher.explore(atoms, count, seed)
+                self._try_to_label([Query(each, "explored") for each in found])
+        self.learn()
+        return rattled
+
+    def _try_to_label(self, queries: Sequence[Query]) -> None:
+        """Others would serve as well, so a failure is passed over."""
+        for _, result in list(self.label(queries)):
+            if isinstance(result, Absurd) or self.caller.is_out_of_time:
+                _or_raise(result)
+            elif isinstance(result, Failure):
+                log.warning("Skipping a rattled copy: %s", result.cause)
+
+    def _dismiss_teacher(self, reason: str) -> None:
+        assert self.teacher is not None
+        log.warning("The teacher is no help, so the run goes on without it: %s", reason)
+        self.teacher.loop.close()
+        self.teacher = None
+
+    def close(self) -> None:
+        self.caller.close()
+        if self.teacher is not None:
+            self.teacher.loop.close()
 
 
 def _or_raise(result: Label | Failure) -> Label:

@@ -43,14 +43,20 @@ class Policy:
             raise InputError(f"the threshold must be 0 or more, in eV/Å, not {threshold}")
         self.tolerance, self._fixed = None, threshold
 
+    def follow(self, other: "Policy") -> None:
+        """Have its aim, and go on steering by one's own scores."""
+        self.fix(other.threshold) if other.tolerance is None else self.aim_at(other.tolerance)
+
     @property
     def threshold(self) -> float:
         return self._fixed if self.tolerance is None else self._steering.threshold(self.tolerance)
 
-    def decide(self, step: int, uncertainty: float, lot: float) -> Decision:
+    def decide(
+        self, step: int, uncertainty: float, lot: float, ceiling: float = math.inf
+    ) -> Decision:
         """`uncertainty` is NaN where the model cannot vouch for it. `lot` is uniform in [0, 1)."""
         self._steering.start(uncertainty)
-        if not uncertainty <= (threshold := self.threshold):
+        if not uncertainty <= (threshold := min(self.threshold, ceiling)):
             return Decision("handoff", threshold, wait=self._wait)
         self._wait += 1
         purpose: Purpose | None = "spot" if self._checks.draws(step, lot) else None

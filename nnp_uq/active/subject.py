@@ -16,8 +16,10 @@ from nnp_uq.data.records import Label
 from nnp_uq.data.state import State, declare, declared_state
 from nnp_uq.errors import InputError
 from nnp_uq.reference.levels import level_of, needs_test, state_of
+from nnp_uq.reference.programs.assembly import Assembly
 
 if TYPE_CHECKING:
+    from nnp_uq.active.regions.cutter import Cutter
     from nnp_uq.model.model import Model
 
 _CANDIDATES = 8
@@ -34,10 +36,25 @@ def conditions_of(atoms: Atoms, reference: BaseCalculator | None = None) -> obje
     )
 
 
+def _shown(frame: Frame, cutter: "Cutter", reference: BaseCalculator) -> list[Frame]:
+    """What the reference would see of it."""
+    if not cutter.is_needed_for(frame.atoms):
+        return [frame]
+    needs_cell = any(program.needs_cell for program in Assembly.of(reference).summands())
+    with naming(frame.origin):
+        return [
+            Frame(part, origin=frame.origin) for part, _ in cutter.samples(frame.atoms, needs_cell)
+        ]
+
+
 class Subject:
     """Refuses a structure that the reference cannot take, before any is labelled."""
 
-    def __init__(self, reference: BaseCalculator, structures: Sequence[Frame]) -> None:
+    def __init__(
+        self, reference: BaseCalculator, structures: Sequence[Frame], cutter: "Cutter | None" = None
+    ) -> None:
+        if cutter is not None:
+            structures = [part for frame in structures for part in _shown(frame, cutter, reference)]
         self._reference, self._states = reference, dict[str, State]()
         self._declared: dict[str, State] = {}
         self._last_known: tuple[Model, bytes, bool] | None = None

@@ -15,7 +15,7 @@ from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.level import Level
 from nnp_uq.errors import TrainingError
-from nnp_uq.model.architecture import PRESETS, Preset
+from nnp_uq.model.architecture import PRESETS, Preset, correction_of
 from nnp_uq.model.estimators import CountedEvidence, LearnedEvidence
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
@@ -72,22 +72,40 @@ def untrained_model(
     settings: LearningSettings,
     level: Level,
     seed: int,
-    weights: Model | None,
+    start: Model | None,
+    is_taught: bool,
     backend: BackendName,
     device: str,
 ) -> Model:
-    """Of `weights`, which may be of another level of theory, only the networks are taken."""
-    elements = elements_of(frames)
-    members = weights.members if weights else [_first_potential(frames, settings.preset, seed)]
-    model = Model([for_elements(m, elements) for m in members], elements, Offsets(), level=level)
-    return with_fitted_offsets(model, frames, weights is not None, backend, device)
+    """`start` is a taught model's base. Of any other, only the networks' weights are taken."""
+    elements, base = elements_of(frames), start if is_taught else None
+    if start is not None and base is None:
+        members = start.members
+    else:
+        shape = PRESETS[settings.preset] if base is None else correction_of(base.shape)
+        targets = frames if base is None else Evaluator(base, backend, device).residuals(frames)
+        members = [new_potential(shape, targets, seed)]
+        assert isinstance(members[0].estimator, CountedEvidence)
+        members[0].estimator.guess_head()
+    members = [for_elements(member, elements) for member in members]
+    model = Model(members, elements, Offsets(), level=level, base=base)
+    return with_fitted_offsets(model, frames, start is not base, backend, device)
 
 
-def _first_potential(frames: Sequence[Frame], preset: Preset, seed: int) -> Potential:
-    potential = new_potential(PRESETS[preset], frames, seed)
-    assert isinstance(potential.estimator, CountedEvidence)
-    potential.estimator.guess_head()
-    return potential
+def trusting(evaluator: Evaluator, frames: Sequence[Frame]) -> Model:
+    """The evaluator's model, which counts these structures as evidence, though it has no label."""
+    model = evaluator.model
+    elements = sorted({*model.elements, *elements_of(frames)})
+    members = [for_elements(member, elements) for member in model.members]
+    evaluator.use(replace(model, members=members, elements=elements, spacing=None))
+    own = [Frame(f.atoms, forces=evaluator.predict_known(f.atoms).forces) for f in frames]
+    return _with_evidence(evaluator, [*model.replay, *own])
+
+
+def _with_evidence(evaluator: Evaluator, frames: Sequence[Frame]) -> Model:
+    model = with_evidence(evaluator, frames, head_steps=0)
+    structures = [frame.pairs(model.shape.cutoff) for frame in frames]
+    return replace(model, spacing=Spacing.fit(structures, model.elements, model.shape.cutoff))
 
 
 class Errors(NamedTuple):
@@ -125,7 +143,7 @@ class Updater:
         start, frames = self._with_elements_of(new), [*before.replay, *new]
         is_adopted = self._improve(start, new)
         # Frames that were not learned are no evidence. Later updates replay them.
-        evaluator.use(self._with_evidence(frames) if is_adopted else start)
+        evaluator.use(_with_evidence(self.evaluator, frames) if is_adopted else start)
         kept = [*before.trials, *trials][-_TRIALS_KEPT:]
         model = calibrated(evaluator, before.held_out, kept)
         counts = {
@@ -141,7 +159,9 @@ class Updater:
         """Take these frames out of the replay set, and learn the others anew."""
         model, names = self.evaluator.model, set(map(name_of, wrong))
         kept = [frame for frame in model.replay if frame not in wrong]
-        self.evaluator.use(self._with_evidence(kept))  # The offsets too have followed them.
+        self.evaluator.use(
+            _with_evidence(self.evaluator, kept)
+        )  # The offsets too have followed them.
         trials = [trial for trial in model.trials if trial.frame not in names]
         self.evaluator.use(replace(self.evaluator.model, replay=[], trials=trials))
         self._trainers = []
@@ -159,13 +179,8 @@ class Updater:
         if elements != model.elements:
             members = [for_elements(member, elements) for member in model.members]
             self.evaluator.use(replace(model, members=members, elements=elements))
-            self.evaluator.use(self._with_evidence(model.replay))
+            self.evaluator.use(_with_evidence(self.evaluator, model.replay))
         return self.evaluator.model
-
-    def _with_evidence(self, frames: Sequence[Frame]) -> Model:
-        model = with_evidence(self.evaluator, frames, head_steps=0)
-        structures = [frame.pairs(model.shape.cutoff) for frame in frames]
-        return replace(model, spacing=Spacing.fit(structures, model.elements, model.shape.cutoff))
 
     def _improve(self, start: Model, new: Sequence[Frame]) -> bool:
         """Leave a model that is no worse in the evaluator, trying ever lower rates."""

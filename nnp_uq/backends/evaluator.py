@@ -114,12 +114,14 @@ class Evaluator:
 
     def less_base(self, frames: Sequence[Frame]) -> Sequence[Frame]:
         """What is left of the labels for the members to learn."""
-        if (base := self._base) is None:
-            return frames
+        return frames if self._base is None else self._base.residuals(frames)
+
+    def residuals(self, frames: Sequence[Frame]) -> list[Frame]:
+        """With the model's predictions taken from their labels, whatever their state."""
         return [
-            frame.less(taken.energy, taken.forces, taken.stress)
+            frame.less(said.energy, said.forces, said.stress)
             for frame in frames
-            for taken in base._predictions([frame.pairs(base.model.shape.cutoff)], [frame.atoms])
+            for said in self._predictions([frame.pairs(self.model.shape.cutoff)], [frame.atoms])
         ]
 
     def features(self, frames: Iterable[Frame]) -> Iterator[Tensor]:

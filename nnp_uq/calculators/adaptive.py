@@ -8,11 +8,11 @@ from typing import Any
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.active.calls import Caller
+from nnp_uq.active.assembly import Recipe
 from nnp_uq.active.checks import CheckPlan
-from nnp_uq.active.learning_model import Import, LearningModel, Options
-from nnp_uq.active.loop import Loop
+from nnp_uq.active.learning_model import Import, Options
 from nnp_uq.active.policy import Policy
+from nnp_uq.active.regions.cutter import RegionSettings
 from nnp_uq.active.update import LearningSettings
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.calculators.hand_off import HandOffCalculator
@@ -38,6 +38,9 @@ class AdaptiveCalculator(HandOffCalculator):
     and, if `learn`, learned; the updated model is saved to `output`, by default beside the labels.
     With `model=None` it starts from nothing. `results["source"]` is "nnp" or "reference".
     `steps`, the number of force calls to expect, spreads the random checks evenly.
+
+    A `teacher` is a cheap method, of which the model learns the reference's difference. With
+    `region_atoms` the reference sees regions of at most that size, and the tolerance is per atom.
     """
 
     def __init__(
@@ -60,26 +63,37 @@ class AdaptiveCalculator(HandOffCalculator):
         backend: BackendName = "auto",
         dtype: str = "float32",
         coverage: float = 0.9,
+        teacher: BaseCalculator | PathLike | None = None,
+        region_atoms: int | None = None,
+        region_kind: str = "auto",
+        ion_charges: Mapping[str, int] | None = None,
+        radical_spins: Mapping[str, int] | None = None,
     ) -> None:
         self._policy = Policy(threshold, tolerance, CheckPlan(spot_checks, steps, seed))
         self.labels = Path(labels).absolute()
         self.output = _output_path(model or start_from, self.labels, output)
         self._named = Reference.named(str(reference)) if isinstance(reference, str | Path) else None
-        caller = Caller(self._named.build() if self._named else reference)  # type: ignore[arg-type]
         self._learning = LearningSettings.parse(learning or {})
-        learner = LearningModel(
-            model,
+        sizes = {"region_atoms": region_atoms, "region_kind": region_kind}
+        states = {"ion_charges": ion_charges or {}, "radical_spins": radical_spins or {}}
+        regions = RegionSettings.parse(sizes | states)
+        recipe = Recipe(
+            _built(reference),
+            self.labels,
             self.output,
+            model,
             self._learning if learn else None,
             Options(backend, device, dtype, coverage),
             seed,
             [Import.read(path) for path in as_paths(replay)],
             start_from,
+            None if teacher is None else _built(teacher),
+            regions,
         )
-        super().__init__(Loop(self.labels, caller, learner, self._policy))
-        self._record, self._tally = ScriptRecord(self.labels), Tally()
+        super().__init__(recipe.loop(self._policy))
+        self._record, self._tally = ScriptRecord(self.labels), Tally(per_atom=bool(region_atoms))
         self._is_recording = False
-        self._settings = {"seed": seed, "backend": backend, "device": device}
+        self._settings = {"seed": seed, "backend": backend, "device": device} | regions.model_dump()
 
     @property
     def threshold(self) -> float:
@@ -109,6 +123,10 @@ class AdaptiveCalculator(HandOffCalculator):
     @property
     def reference_calls(self) -> int:
         return self.loop.calls
+
+    @property
+    def teacher_calls(self) -> int:
+        return self.loop.teacher.loop.calls if self.loop.teacher else 0
 
     def verdict(self) -> Verdict:
         """What this calculator's spot checks say about its tolerance."""
@@ -156,6 +174,10 @@ class AdaptiveCalculator(HandOffCalculator):
         }
         self._record.begin(settings | self._settings, is_new_store=not self.labels.exists())
         self._is_recording = True
+
+
+def _built(method: BaseCalculator | PathLike) -> BaseCalculator:
+    return Reference.named(str(method)).build() if isinstance(method, str | os.PathLike) else method
 
 
 def _output_path(model: PathLike | None, labels: Path, output: PathLike | None) -> Path:

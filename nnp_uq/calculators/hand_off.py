@@ -9,7 +9,7 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
-from nnp_uq.active.loop import Loop, Outcome
+from nnp_uq.active.loop import Loop, Outcome, Settled
 from nnp_uq.active.subject import conditions_of
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.calculators.network import PROPERTIES, changes_between
@@ -29,7 +29,11 @@ class HandOffCalculator(Calculator):
     @property
     def seconds(self) -> dict[str, float]:
         assert self.loop.learner is not None
-        return {"reference": self.loop.seconds, "training": self.loop.learner.seconds}
+        seconds = {"reference": self.loop.seconds, "training": self.loop.learner.seconds}
+        if (teacher := self.loop.teacher) and teacher.loop.learner:
+            seconds["teacher"] = teacher.loop.seconds
+            seconds["training"] += teacher.loop.learner.seconds
+        return seconds
 
     def restore(self, atoms: Atoms, results: dict[str, Any]) -> None:
         self.atoms, self.results = atoms.copy(), results
@@ -56,7 +60,20 @@ class HandOffCalculator(Calculator):
 
     def take_step(self, atoms: Atoms, purpose: Purpose | None) -> None:
         self.results = {}
-        self.restore(atoms, _results(self.loop.step(atoms, self.step, purpose)))
+        earlier = self.loop.energy_jumps
+        outcome = self.loop.step(atoms, self.step, purpose)
+        results = _of_box(outcome) if isinstance(outcome, Settled) else _results(outcome)
+        if jump := self.loop.energy_jumps - earlier:
+            results["update_jump"] = results.get("update_jump", 0.0) + jump
+        self.restore(atoms, results)
+
+
+def _of_box(settled: Settled) -> dict[str, Any]:
+    decision, prediction, check = settled
+    results = prediction.results() | {"source": "nnp", "purpose": decision.purpose}
+    if check is not None and check.miss is not None:
+        results |= {"label_row": check.row, "force_error": check.miss.error}
+    return results | {"threshold": decision.threshold, "chance": decision.chance}
 
 
 def _results(outcome: Outcome) -> dict[str, Any]:

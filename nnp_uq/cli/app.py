@@ -27,6 +27,7 @@ for command in (
     learn.learn,
     seeing.report,
     models.train,
+    models.distil,
     models.evaluate,
     models.calibrate,
     data.predict,

@@ -44,6 +44,9 @@ def select(
     threshold: Annotated[
         float | None, Option(help="End once no frame would be more uncertain, in eV/Å.")
     ] = None,
+    region_atoms: options.RegionAtoms = None,
+    region_kind: options.RegionKind = None,
+    ion_charges: options.IonCharges = None,
     backend: options.Backend = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
@@ -52,6 +55,7 @@ def select(
 ) -> None:
     """Choose the frames most worth a label: uncertain, and unlike each other."""
     flags = given(count=count, threshold=threshold, backend=backend, device=device)
+    flags |= given(region_atoms=region_atoms, region_kind=region_kind, ion_charges=ion_charges)
     chosen = nnp_uq.select(model, pool, output, overwrite=overwrite, **flags, **reading)
     rest = "; the rest are copies of them, or under the threshold" if len(chosen) < count else ""
     say(f"Wrote {len(chosen)} frames to {output}{rest}")

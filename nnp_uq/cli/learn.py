@@ -19,6 +19,10 @@ def learn(
     output: Annotated[Path, Option("-o", "--output", help="Run folder.")],
     structures: Annotated[list[Path] | None, Argument(help="Each frame starts walkers.")] = None,
     reference: Annotated[str | None, Option(help=options.REFERENCE_HELP)] = None,
+    teacher: options.Teacher = None,
+    region_atoms: options.RegionAtoms = None,
+    region_kind: options.RegionKind = None,
+    ion_charges: options.IonCharges = None,
     model: Annotated[
         Path | None, Option(help="Model file. Without one, start from nothing.")
     ] = None,
@@ -80,7 +84,8 @@ def learn(
     verdict = "met" if summary.converged else "not met"
     say(f"Tolerance of {summary.tolerance:g} eV/Å {verdict}: {summary.reason}.")
     where = f" The model is {path}" if (path := output / "model.nnp").exists() else ""
-    say(f"{summary.reference_calls} labels in {summary.seconds['total']:.0f} s.{where}")
+    taught = f", and {summary.teacher_calls} of the teacher's," if summary.teacher_calls else ""
+    say(f"{summary.reference_calls} labels{taught} in {summary.seconds['total']:.0f} s.{where}")
     if summary.status != "finished":
         raise Exit(options.PAUSED if summary.status == "paused" else options.STOPPED)
 

@@ -19,6 +19,10 @@ def md(
         Path | None, Option(help="Model file. Without one, start from nothing.")
     ] = None,
     reference: Annotated[str | None, Option(help=options.REFERENCE_HELP)] = None,
+    teacher: options.Teacher = None,
+    region_atoms: options.RegionAtoms = None,
+    region_kind: options.RegionKind = None,
+    ion_charges: options.IonCharges = None,
     steps: Annotated[int | None, Option(help="The run's total number of steps.")] = None,
     temperature: Annotated[float | None, Option(help="In K.")] = None,
     timestep: Annotated[float | None, Option(help="In fs.")] = None,
@@ -48,6 +52,9 @@ def md(
     ] = None,
     spot_checks: Annotated[
         float | None, Option(help="Share of the accepted steps to check. Default: 20 in the run.")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(help="Processes that label regions side by side. Default: 1.")
     ] = None,
     label_minutes: options.LabelMinutes = None,
     start_from: Annotated[
@@ -113,6 +120,9 @@ def audit(
     ] = None,
     tolerance: Annotated[float | None, Option(help="In eV/Å. Default: the run's, or 0.25.")] = None,
     reference: Annotated[str | None, Option(help="As for md. Default: the run's.")] = None,
+    region_atoms: Annotated[
+        int | None, Option(help="For a run with regions: their size now. 0 is the whole box.")
+    ] = None,
 ) -> None:
     """Check random frames of a run against the reference, for a verdict on its tolerance."""
     from nnp_uq.runs.conclusion import Conclusion
@@ -125,6 +135,7 @@ def audit(
             checks=checks,
             tolerance=tolerance,
             reference=reference,
+            region_atoms=region_atoms,
             progress=lambda done, total: show(done / total, f"check {done} of {total}"),
         )
     folder = RunFolder.of(run) or RunFolder(run)

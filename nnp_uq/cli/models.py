@@ -31,6 +31,10 @@ def train(
     ] = None,
     offsets: Annotated[str | None, Option(help="auto (default), isolated or fitted.")] = None,
     start_from: Annotated[Path | None, Option(help="Model to go on training.")] = None,
+    teacher: Annotated[
+        list[Path] | None,
+        Option(help="Labels of a cheaper level, or a model of one, for the data to correct."),
+    ] = None,
     backend: options.Backend = None,
     device: options.Device = None,
     config: options.Config = None,
@@ -57,6 +61,35 @@ def train(
         summary = report.held_out.summary()
         rows |= {"held out": summary["overall"], **config_type_rows(summary)}
     print_table(rows, ERRORS)
+    say(f"Saved {output} after {report.steps} steps and {report.seconds:.0f} s")
+
+
+def distil(
+    model: Model,
+    output: Output,
+    structures: Annotated[
+        list[Path] | None, Option(help="More structures to copy it on, such as a trajectory.")
+    ] = None,
+    minutes: Annotated[float | None, Option(help="Time budget. Default: 10.")] = None,
+    steps: Annotated[int | None, Option(help="Step budget, for a repeatable result.")] = None,
+    seed: options.Seed = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Copy a taught model or an ensemble into a single network, which is faster."""
+    flags = given(minutes=minutes, steps=steps, seed=seed, backend=backend, device=device)
+    with progress_line() as show:
+        report = nnp_uq.distil(
+            model,
+            output,
+            structures=structures or (),
+            overwrite=overwrite,
+            progress=lambda now: show(now.done, f"step {now.step}  loss {now.loss:.4f}"),
+            **flags,
+        )
+    if report.held_out is not None:
+        print_table({f"against {model.name}": report.held_out.summary()["overall"]}, ERRORS)
     say(f"Saved {output} after {report.steps} steps and {report.seconds:.0f} s")
 
 

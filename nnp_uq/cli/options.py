@@ -24,6 +24,19 @@ Scheduler = Annotated[
 ]
 Cluster = Annotated[Path | None, Option(help="YAML file of Slurm or PBS jobs to start as workers.")]
 LabelMinutes = Annotated[float | None, Option(help="Give up on a label after this time.")]
+Teacher = Annotated[
+    str | None,
+    Option(
+        help="A cheap method, named as a reference is, or a .nnp model. It saves reference calls."
+    ),
+]
+RegionAtoms = Annotated[
+    int | None, Option(help="Show the reference regions of at most this many atoms.")
+]
+RegionKind = Annotated[str | None, Option(help="auto (default), cell or cluster.")]
+IonCharges = Annotated[
+    list[str] | None, Option("--ion-charge", help="For regions, such as Na=1; repeat it for more.")
+]
 REFERENCE_HELP = (
     "functional/basis for PySCF, xtb, emt, or a YAML file that names an ASE calculator."
 )
@@ -40,7 +53,8 @@ _READING_HELP = {
     "types": "Elements of numbered types, in order (H,O), or of atom names (CA=C).",
 }
 
-_PATHS = ("structure", "structures", "cluster", "model", "start_from", "replay", "reference")
+_PATHS = ("structure", "structures", "cluster", "model", "start_from", "replay")
+_METHODS = ("reference", "teacher")
 _RECORDS = ("format_version", "command", "inputs")
 # A flag displaces the file's choice among these.
 _RIVALS = ({"threshold", "tolerance"}, {"workers", "scheduler", "cluster"})
@@ -80,11 +94,13 @@ def configured(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     for rivals in _RIVALS:
         if rivals & flags.keys():
             values = {name: value for name, value in values.items() if name not in rivals}
-    for name in _PATHS:
+    for name in (*_PATHS, *_METHODS):
         value = values.get(name)
         if isinstance(value, list):
             values[name] = [config.parent / Path(str(each)).expanduser() for each in value]
-        elif isinstance(value, str) and (name != "reference" or value.endswith((".yaml", ".yml"))):
+        elif isinstance(value, str) and (
+            name in _PATHS or value.endswith((".yaml", ".yml", ".nnp"))
+        ):
             path = config.parent / Path(value).expanduser()
             values[name] = [path] if name == "replay" else path
     return {**values, **flags}

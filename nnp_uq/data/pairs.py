@@ -41,14 +41,14 @@ def find_pairs(atoms: Atoms, cutoff: float) -> Pairs:
     return Pairs(atoms.numbers.copy(), first.astype(np.int64), second.astype(np.int64), vectors)
 
 
-def check_computable(atoms: Atoms, holds_orbitals: bool = False) -> None:
-    """Refuse a structure on which a reference would hang or fill the memory.
+def check_orbitals(atoms: Atoms) -> None:
+    """For a reference that solves for them in this process."""
+    orbitals = int(np.where(atoms.numbers > 2, 4, 1).sum())
+    check_bytes(_ORBITAL_MATRICES * 8.0 * orbitals**2)
 
-    `holds_orbitals` is for one that solves for them in this process.
-    """
-    if holds_orbitals:
-        orbitals = int(np.where(atoms.numbers > 2, 4, 1).sum())
-        check_bytes(_ORBITAL_MATRICES * 8.0 * orbitals**2)
+
+def check_computable(atoms: Atoms) -> None:
+    """Refuse a structure on which a reference would hang or fill the memory."""
     width = max(np.abs(atoms.positions).max(initial=0), np.abs(atoms.cell.array).max())
     if _WIDEST < width < np.inf:
         raise InputError(

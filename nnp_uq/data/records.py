@@ -15,6 +15,7 @@ Purpose = Literal[
     "given",  # by the user, as to `label`
     "start",  # a structure that a model from nothing begins with
     "rattled",  # a shaken copy of one
+    "explored",  # one that a teacher's dynamics reached from there
     "handoff",  # a step that the model was not trusted with
     "spot",  # a step that it was trusted with, drawn at random
     "confirm",  # a geometry at which the user wants the reference's word
@@ -23,7 +24,6 @@ Purpose = Literal[
     "check",  # a known label, computed again to test the level of theory
 ]
 Standing = Literal["good", "suspect", "excluded"]
-Source = Literal["reference", "teacher"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,18 @@ class Forecast:
 class Region:
     """Where a structure was cut from a larger one."""
 
-    box_atoms: np.ndarray  # each atom's index there; -1 for one that was added
+    box_atoms: np.ndarray  # each atom's index there; the first is the centre
     core: np.ndarray  # a mask of the atoms whose surroundings are the box's
+
+    def written_on(self, atoms: Atoms) -> Atoms:
+        """As columns, for a file."""
+        atoms.arrays.update(box_atom=self.box_atoms, core=self.core)
+        return atoms
+
+    @classmethod
+    def read_from(cls, atoms: Atoms) -> "Region | None":
+        arrays = atoms.arrays
+        return cls(arrays["box_atom"], arrays["core"]) if "box_atom" in arrays else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +65,12 @@ class Query:
     chance: float | None = None  # with which a random check was drawn
     wait: int | None = None  # of a hand-off: the steps accepted since the one before
     region: Region | None = None
+
+    @property
+    def judged(self) -> np.ndarray:
+        """A mask of the atoms whose errors count."""
+        free = free_atoms(self.atoms)
+        return free if self.region is None else free & self.region.core
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +85,7 @@ class Answer:
 
 
 class Miss(NamedTuple):
-    """How wrong a forecast was, on the free atoms."""
+    """How wrong a forecast was, on the atoms that are judged."""
 
     epistemic: float  # the largest that it expected
     error: float  # the longest force error
@@ -80,7 +96,7 @@ class Miss(NamedTuple):
 
     @classmethod
     def of(cls, query: Query, truth: Frame) -> "Miss | None":
-        forecast, free = query.forecast, free_atoms(query.atoms)
+        forecast, free = query.forecast, query.judged
         if forecast is None or forecast.forces is None or truth.forces is None:
             return None
         errors = np.linalg.norm(forecast.forces - truth.forces, axis=1)[free]
@@ -103,7 +119,6 @@ class Label:
     miss: Miss | None = None
     standing: Standing = "good"
     reason: str = ""  # why it is not good
-    source: Source = "reference"
     row: int = 0  # in its store, from 1
 
     @property
@@ -112,4 +127,4 @@ class Label:
 
     @property
     def is_in_use(self) -> bool:
-        return self.standing == "good" and self.source == "reference"
+        return self.standing == "good"

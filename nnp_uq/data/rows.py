@@ -21,7 +21,7 @@ Keys = dict[str, Any]
 
 _QUERY_KEYS = ("purpose", "step", "round", "chance", "wait")
 _ANSWER_KEYS = ("seconds", "gap", "s_squared")
-_LABEL_KEYS = ("standing", "reason", "source")
+_LABEL_KEYS = ("standing", "reason")
 # Names in a row's data, which no reader may take for labels.
 _FORECAST_DATA = {
     "epistemic": "atom_epistemic",
@@ -34,7 +34,7 @@ _FORECAST_DATA = {
 
 def _with_state(content: tuple[Keys, Level]) -> tuple[Keys, Level]:
     keys, level = content
-    added = {"purpose": "given", "standing": "good", "source": "reference"}
+    added = {"purpose": "given", "standing": "good"}
     return added | _state_keys(state_in_format_1(level)) | keys, level
 
 

@@ -23,7 +23,7 @@ from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, replacing
 from nnp_uq.formats import FORMAT_VERSION
 
-__all__ = ["LabelStore", "fingerprint", "is_database", "level_of_files"]
+__all__ = ["LabelStore", "fingerprint", "is_database", "level_of_files", "teachers_file"]
 
 _METADATA_KEY = "nnp_uq"
 _SQLITE_HEADER = b"SQLite format 3\0"
@@ -36,6 +36,11 @@ def is_database(path: PathLike) -> bool:
         return False
     with Path(path).open("rb") as file:
         return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+
+
+def teachers_file(path: Path) -> Path:
+    """A teacher's store lies beside the reference's, and its model beside the taught one."""
+    return path.with_stem(path.stem + "-teacher")
 
 
 class LabelStore:

@@ -27,3 +27,8 @@ PRESETS: dict[str, Architecture] = {
     "default": Architecture(),
     "accurate": Architecture(channels=32, radial_hidden=32),
 }
+
+
+def correction_of(base: Architecture) -> Architecture:
+    """The gap between two levels of theory is small and smooth, and the base has the core."""
+    return Architecture(cutoff=base.cutoff, degrees=(2,), hidden=32, wall=0)

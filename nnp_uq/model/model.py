@@ -1,6 +1,6 @@
 """Everything that a model file holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -55,6 +55,11 @@ class Model:
     @property
     def parts(self) -> "list[Model]":
         return [self] if self.base is None else [self, self.base]
+
+    def stripped(self) -> "Model":
+        """It predicts the same, and holds none of the frames that it was made from."""
+        base = self.base and self.base.stripped()
+        return replace(self, replay=[], held_out=[], trials=[], base=base)
 
     @property
     def shape(self) -> Architecture:

@@ -9,7 +9,7 @@ from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.data.level import Level, check_same_level
-from nnp_uq.data.pairs import check_computable
+from nnp_uq.data.pairs import check_computable, check_orbitals
 from nnp_uq.data.state import State, declared_state
 from nnp_uq.errors import InputError
 from nnp_uq.reference.programs.assembly import Assembly
@@ -58,10 +58,12 @@ def needs_test(recorded: Level | None, level: Level, whose: str) -> bool:
 def checked_state(calculator: BaseCalculator, atoms: Atoms) -> State:
     """`state_of`, for a structure that the calculator can take."""
     programs = Assembly.of(calculator).summands()
-    check_computable(atoms, any(program.holds_orbitals for program in programs))
+    check_computable(atoms)
     state = state_of(calculator, atoms)
     for program in programs:
         program.check(atoms, state)
+    if any(program.holds_orbitals for program in programs):
+        check_orbitals(atoms)
     return state
 
 

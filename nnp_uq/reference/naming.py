@@ -1,5 +1,6 @@
 """Making a reference calculator from its name or file."""
 
+import hashlib
 import importlib
 import inspect
 import os
@@ -18,6 +19,8 @@ from nnp_uq.settings import Settings, read_yaml
 
 _PYSCF = "nnp_uq.calculators.PySCFCalculator"
 _XTB = "tblite.ase.TBLite"
+_XTB_METHODS = {"xtb": "GFN2-xTB", "gfn2": "GFN2-xTB", "gfn1": "GFN1-xTB"}
+_NNP = "nnp_uq.calculators.NNPCalculator"
 _EMT = "ase.calculators.emt.EMT"
 
 
@@ -30,9 +33,14 @@ class Reference(Settings):
 
     @classmethod
     def named(cls, name: str) -> "Reference":
-        """From `xtb`, `emt`, `functional/basis` or the path of a YAML file."""
-        if name.lower() == "xtb":
-            return cls(calculator=_XTB, arguments={"method": "GFN2-xTB", "verbosity": 0})
+        """From `xtb`, `emt`, `functional/basis`, or the path of a YAML file or a model."""
+        if method := _XTB_METHODS.get(name.lower()):
+            return cls(calculator=_XTB, arguments={"method": method, "verbosity": 0})
+        if name.lower().endswith(".nnp"):
+            if not (path := Path(name).absolute()).is_file():
+                raise InputError(f"{name}: no such model file")
+            level = f"the model {hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
+            return cls(calculator=_NNP, arguments={"model": str(path)}, level=level)
         if name.lower() == "emt":
             return cls(calculator=_EMT)
         if Path(name).is_file() or name.lower().endswith((".yaml", ".yml")):

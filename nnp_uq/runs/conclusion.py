@@ -12,6 +12,7 @@ from nnp_uq.uncertainty.tolerance import ALLOWED_SHARE
 PURPOSES = {
     "start": "the first structure",
     "rattled": "rattled copies",
+    "explored": "the teacher's choices",
     "handoff": "hand-offs",
     "spot": "random checks",
     "confirm": "confirmed geometries",
@@ -20,6 +21,7 @@ PURPOSES = {
     "given": "given structures",
     "suspect": "suspect results",
 }
+_BEYOND = " The checks were of regions of {} atoms, and cannot see what lies beyond those."
 
 
 class Conclusion(NamedTuple):
@@ -36,7 +38,8 @@ class Conclusion(NamedTuple):
     @classmethod
     def of(cls, summary: Summary, folder: RunFolder) -> "Conclusion":
         verdict, accuracy, familiarity = summary.verdict, summary.accuracy, summary.familiarity
-        trusted = summary.steps + 1 - summary.handoffs
+        size = (folder.read_settings() or {}).get("region_atoms")
+        trusted = summary.steps + 1 - (0 if size else summary.handoffs)
         command = f"nnp-uq audit {shlex.quote(str(folder.path))}"
         command += "" if (folder.read_settings() or {}).get("reference") else " --reference REF"
         measured, advice = str(accuracy or ""), ""
@@ -46,7 +49,14 @@ class Conclusion(NamedTuple):
             advice, command = "To measure it", f"{command} --checks {USUAL_CHECKS}"
         elif accuracy is not None and accuracy.steps < trusted:
             measured += f" The other {trusted - accuracy.steps:,} had no chance of a check."
-        if not advice and verdict is not None and verdict.checks_needed:
+        if size and accuracy is not None:
+            audit = folder.read_audit()
+            seen = audit.region_atoms if audit.steps == summary.steps and audit.checks else size
+            measured += _BEYOND.format(seen) if seen else " The checks were of the whole box."
+            if seen == size:
+                advice, command = "To measure that", f"{command} --region-atoms {2 * size}"
+                command += f" --checks {USUAL_CHECKS}"
+        if not (advice or size) and verdict is not None and verdict.checks_needed:
             advice = "To tighten the bound"
         is_alarming = familiarity is not None and familiarity.unfamiliar_share > ALLOWED_SHARE
         return cls(
@@ -70,7 +80,8 @@ def _calls(summary: Summary) -> str:
     parts = [
         f"{name} {summary.calls[key]:,}" for key, name in PURPOSES.items() if key in summary.calls
     ]
-    return f"Reference calls: {', '.join(parts)}."
+    teacher = f" Teacher calls: {summary.teacher_calls:,}." if summary.teacher_calls else ""
+    return f"Reference calls: {', '.join(parts)}.{teacher}"
 
 
 def _familiarity(found: Familiarity) -> str:

@@ -16,7 +16,7 @@ import yaml
 
 from nnp_uq.data.records import Label
 from nnp_uq.data.rows import Entry
-from nnp_uq.data.store import LabelStore
+from nnp_uq.data.store import LabelStore, teachers_file
 from nnp_uq.data.xyz import split_xyz
 from nnp_uq.errors import InputError
 from nnp_uq.files import SCRATCH_PREFIX, PathLike, exclusive, replacing, write_text
@@ -140,12 +140,16 @@ class RunFolder:
     def entries(self) -> list[Entry]:
         return LabelStore(self.labels).entries() if self.labels.exists() else []
 
+    def teacher_calls(self) -> int:
+        return len(LabelStore(path)) if (path := teachers_file(self.labels)).exists() else 0
+
     def read_tally(self) -> Tally:
         """Of the steps that a resume would keep. A script has no checkpoint, and keeps all."""
         if (checkpoint := self.read_checkpoint()) is not None:
             return checkpoint.tally
-        tally = Tally()
-        if (self.read_settings() or {}).get("command") == "script" and self.steps.exists():
+        settings = self.read_settings() or {}
+        tally = Tally(per_atom=bool(settings.get("region_atoms")))
+        if settings.get("command") == "script" and self.steps.exists():
             records = read_records(self.steps)
             entries = {entry.row: entry for entry in self.entries()}
             for record in records:

@@ -30,6 +30,7 @@ class Summary:
     familiarity: Familiarity | None = None  # of a run without a reference
     calls: dict[str, int] = field(default_factory=dict)  # `reference_calls`, by purpose
     audit_calls: int = 0
+    teacher_calls: int = 0
 
 
 def counted_calls(calls: Counter[str]) -> dict[str, Any]:
@@ -44,6 +45,7 @@ def summarise(
     audit: Audit,
     calls: Counter[str],
     withdrawn: Container[int],
+    teacher_calls: int,
 ) -> Summary:
     """`progress` has the status, the reason and the seconds."""
     tolerance = audit.tolerance if audit.steps == tally.last_step else None
@@ -60,6 +62,7 @@ def summarise(
         verdict=tally.verdict(tolerance, audit, withdrawn) if tolerance else None,
         accuracy=tally.accuracy(tolerance or DEFAULT_TOLERANCE, audit, withdrawn),
         familiarity=tally.familiarity() if is_alone else None,
+        teacher_calls=teacher_calls,
         **counted_calls(calls),
     )
 
@@ -74,6 +77,7 @@ def summary_of(folder: RunFolder, audit: Audit | None = None) -> Summary:
         audit or folder.read_audit(),
         calls_by_purpose(entries),
         {entry.row for entry in entries if entry.standing != "good"},
+        folder.teacher_calls(),
     )
 
 

@@ -43,6 +43,7 @@ class Audit:
     steps: int = -1  # the length of the run that the frames were drawn from
     tolerance: float | None = None
     checks: tuple[Check | None, ...] = ()  # None where the reference failed
+    region_atoms: int | None = None  # of a run with regions: what the reference saw; 0 for all
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Tally:
     unfamiliar: int = 0
     first_unfamiliar: int | None = None
     worst_uncertainty: float = 0.0
+    per_atom: bool = False  # In a run with regions, checks are of random atoms.
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Tally":
@@ -77,13 +79,14 @@ class Tally:
         if record.step <= self.last_step:
             return
         self.last_step = record.step
-        if record.source == "reference":
-            jump = (record.handoff_jump or 0.0) + (record.update_jump or 0.0)
-            self.energy_jumps += 0.0 if math.isnan(jump) else jump
-            # A label that another step has made is no random check of this one.
-            if not (label and label.purpose == "spot" and label.step == record.step):
-                self.handoffs += 1
+        jump = (record.handoff_jump or 0.0) + (record.update_jump or 0.0)
+        self.energy_jumps += 0.0 if math.isnan(jump) else jump
+        # A label that another step has made is no random check of this one.
+        if not (label and label.purpose == "spot" and label.step == record.step):
+            self.handoffs += record.purpose is not None or record.source == "reference"
+            if record.source == "reference":
                 return
+        else:
             assert label.chance is not None
             check = Check.of(label.miss, label.atoms, label.row)
             own_lot = label.chance * lot(label.geometry[:-13])  # The end of the name drew it.
@@ -110,12 +113,15 @@ class Tally:
     ) -> Verdict:
         """From those checks alone that every trusted step had the same chance to be among."""
         spots = [check for check in self.checks if check.lot < self.least_chance]
+        if self.per_atom and self._audited(audit):  # It may see further than they do.
+            spots = []
         errors = [
             math.nan if check is None else check.error
             for check in (*spots, *self._audited(audit))
             if check is None or check.row not in withdrawn
         ]
-        return Verdict.of(errors, tolerance, self.trusted_steps if is_complete else None)
+        steps = self.trusted_steps if is_complete and not self.per_atom else None
+        return Verdict.of(errors, tolerance, steps, self.per_atom)
 
     def accuracy(
         self, tolerance: float, audit: Audit, withdrawn: Container[int]
@@ -128,6 +134,8 @@ class Tally:
             return [(c.sample, 1 / c.chance / mean) for c in own if c.sample]
 
         spots, audited = usable(self.checks), usable(self._audited(audit))
+        if self.per_atom and (checks := audited or spots):
+            return Accuracy.of_atoms(checks, self.trusted_steps, tolerance)
         if audited and self.unsampled.steps:
             return Accuracy.of(audited, self.sampled + self.unsampled, tolerance)
         return Accuracy.of(spots + audited, self.sampled, tolerance) if spots or audited else None

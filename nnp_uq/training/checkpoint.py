@@ -19,7 +19,7 @@ from nnp_uq.model.potential import Potential
 from nnp_uq.training.settings import TrainSettings
 
 # These may change between attempts at one job.
-_FREE = {"minutes", "steps", "backend", "device", "start_from"}
+_FREE = {"minutes", "steps", "backend", "device", "start_from", "teacher"}
 # What these do shows in the frames.
 _FREE |= {"multiplicity_key", "length_unit", "energy_unit", "forces_unit", "stress_unit", "types"}
 
@@ -41,10 +41,15 @@ class Checkpoint:
         digest = hashlib.sha256(settings.model_dump_json(exclude=_FREE).encode())
         for values in pack_frames(frames).values():
             digest.update(values.tobytes())
-        if settings.start_from is not None:
-            digest.update(settings.start_from.read_bytes())
+        for path in filter(None, (settings.start_from, *settings.teacher)):
+            digest.update(path.read_bytes() if path.is_file() else bytes(path))
         self._job = digest.hexdigest()
         self._memory: dict[str, torch.Tensor] = {}
+
+    @property
+    def base(self) -> Path:
+        """Where a taught model's base is kept until its correction is trained."""
+        return self.path.with_name(f"{self.path.name}-{self._job[:12]}.nnp")
 
     def save(self, members: Sequence[Potential], memory: Memory, position: Position) -> None:
         tensors = dict(memory)

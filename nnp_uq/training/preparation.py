@@ -17,6 +17,7 @@ from nnp_uq.data.level import Level
 from nnp_uq.data.plausibility import is_charged, isolated_energies
 from nnp_uq.data.store import fingerprint, level_of_files
 from nnp_uq.errors import InputError
+from nnp_uq.model.architecture import correction_of
 from nnp_uq.model.file import load_model
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
@@ -24,6 +25,7 @@ from nnp_uq.training.scoring import fit_offsets, for_elements
 from nnp_uq.training.settings import TrainSettings
 from nnp_uq.training.split import MAX_HELD_OUT, hold_out, spread
 from nnp_uq.training.trainer import new_potential, set_binding
+from nnp_uq.uncertainty.calibration import Score
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ class Job:
     model: Model
     training: list[Frame]
     held_out: list[Frame]
+    trials: Sequence[Score] = ()  # of a cross-validation, where no frame can be spared
 
 
 def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
@@ -64,7 +67,7 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
         level = level if level == start.level else None
     elements = elements_of(training)
     held = spread([f for f in held if set(f.atoms.numbers) <= set(elements)], MAX_HELD_OUT)
-    offsets = offsets.with_isolated(isolated)
+    offsets = offsets.with_isolated(_beyond(isolated, start and start.base))
     _check_isolated(offsets, elements, settings)
 
     if start is None:
@@ -73,8 +76,32 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
     else:
         members = start.members
     model = Model([for_elements(m, elements) for m in members], elements, offsets, level=level)
+    model = replace(model, base=start and start.base)
     model = with_fitted_offsets(model, training, start is not None, *settings.one_pass)
     return Job(model, training, held)
+
+
+def as_correction(job: Job, base: Model, settings: TrainSettings) -> Job:
+    """The same job, for what the base leaves of its labels."""
+    base.check_elements(np.array(job.model.elements))
+    model, hardware = job.model, settings.one_pass
+    targets = Evaluator(base, *hardware).residuals(job.training)
+    members = [
+        for_elements(
+            new_potential(correction_of(base.shape), targets, settings.seed + i), model.elements
+        )
+        for i in range(len(model.members))
+    ]
+    lone = {z: energy for z, energy in enumerate(model.offsets.isolated) if np.isfinite(energy)}
+    offsets = Offsets().with_isolated(_beyond(lone, base))
+    model = replace(model, members=members, offsets=offsets, base=base)
+    return replace(job, model=with_fitted_offsets(model, job.training, False, *hardware))
+
+
+def _beyond(isolated: dict[int, float], base: Model | None) -> dict[int, float]:
+    if base is None:
+        return isolated
+    return {z: e - base.offsets.energies[z] - base.offsets.binding[z] for z, e in isolated.items()}
 
 
 def with_fitted_offsets(

@@ -12,6 +12,7 @@ from nnp_uq.backends.inference import ENERGY, FORCES
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.pairs import joined
+from nnp_uq.data.records import Region
 from nnp_uq.data.store import fingerprint
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.estimators import Observation
@@ -69,11 +70,13 @@ def with_evidence(evaluator: Evaluator, frames: Sequence[Frame], head_steps: int
     return replace(model, members=members, offsets=offsets)
 
 
-def score(model: Model, frame: Frame, prediction: Prediction) -> Score:
+def score(
+    model: Model, frame: Frame, prediction: Prediction, region: Region | None = None
+) -> Score:
     assert frame.forces is not None
     numbers = frame.atoms.numbers
     has_total = frame.energy is not None and model.offsets.uncertainty(numbers) == 0
-    return Score(
+    whole = Score(
         numbers,
         prediction.uncalibrated,
         np.linalg.norm(prediction.forces - frame.forces, axis=1),
@@ -81,6 +84,7 @@ def score(model: Model, frame: Frame, prediction: Prediction) -> Score:
         name_of(frame),
         prediction.drift,
     )
+    return whole if region is None else whole.of_items(region.core)
 
 
 def name_of(frame: Frame) -> int:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.source import ReadSettings
@@ -37,9 +37,15 @@ class TrainSettings(OptimiserSettings, ReadSettings):
     held_out: float = Field(0.1, ge=0, le=0.5)
     replay_frames: int = Field(512, ge=1)
     start_from: Path | None = None
+    teacher: tuple[Path, ...] = ()  # labels of a cheaper level, or a model of one
     replay: bool = True  # also train on the frames that `start_from` carries
     backend: BackendName = "auto"
     device: str = "auto"
+
+    @field_validator("teacher", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | Path) else value
 
     @property
     def shape(self) -> Architecture:

@@ -6,7 +6,7 @@ checks only have to find how far the errors lie from that guide.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +76,7 @@ class Accuracy:
     energy_rmse_interval: Interval
     missed_share: float  # of the steps, in which a force is off by more than the tolerance
     missed_share_interval: Interval
+    per_atom: bool = False  # The share is then of atoms, each with its nearest neighbours.
 
     @classmethod
     def of(
@@ -95,7 +96,17 @@ class Accuracy:
             *design.share_over(errors, tolerance),
         )
 
+    @classmethod
+    def of_atoms(
+        cls, checks: Sequence[tuple[Sample, float]], steps: int, tolerance: float
+    ) -> "Accuracy":
+        """From random atoms. No guide is kept of so many, and the checks never exhaust them."""
+        plain = [(sample._replace(epistemic=1.0), weight) for sample, weight in checks]
+        return replace(cls.of(plain, Population({0: 10**9}), tolerance), steps=steps, per_atom=True)
+
     def __str__(self) -> str:
+        whose = "their atoms" if self.per_atom else "them"
+
         def figure(value: float, interval: Interval, scale: float, unit: str) -> str:
             middle, low, high = (_rounded(scale * each) for each in (value, *interval))
             return f"{middle}{unit} ({low} to {high})"
@@ -106,7 +117,7 @@ class Accuracy:
             f"{figure(self.force_rmse, self.force_rmse_interval, 1000, ' meV/Å')}; energy RMSE "
             f"{figure(self.energy_rmse, self.energy_rmse_interval, 1000, ' meV/atom')}; "
             f"an estimated {figure(self.missed_share, self.missed_share_interval, 100, '%')} of "
-            f"them have a force that is off by more than {self.tolerance:g} eV/Å."
+            f"{whose} have a force that is off by more than {self.tolerance:g} eV/Å."
         )
 
 

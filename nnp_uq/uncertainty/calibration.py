@@ -29,6 +29,13 @@ class Score(NamedTuple):
     frame: int = 0  # names the frame, so that the score can be withdrawn with it
     drift: float = math.nan  # how far the sum of the frame's features lay from the learned ones
 
+    def of_items(self, mask: np.ndarray) -> "Score":
+        """The total shrinks with its uncertainty, so that it says the same of that."""
+        groups, raw = self.groups[mask], self.raw[mask]
+        share = _pooled(groups, raw) / _pooled(self.groups, self.raw)
+        totals = share * self.total_error, self.frame, share * self.drift
+        return Score(groups, raw, self.errors[mask], *totals)
+
 
 def evened(scores: Sequence[Score]) -> list[Score]:
     """Rescaled to one size, ratios unchanged, so that the earliest and vaguest do not rule."""

@@ -9,13 +9,16 @@ import numpy as np
 from scipy.special import bdtr, betaincinv
 
 DEFAULT_TOLERANCE = 0.25  # eV/Å
-ALLOWED_SHARE = 0.01
+ALLOWED_SHARE, ALLOWED_SHARE_OF_ATOMS = 0.01, 0.001
 CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether at most 1% of the network's steps miss the tolerance, at 95% confidence."""
+    """Whether at most 1% of the network's steps miss the tolerance, at 95% confidence.
+
+    In a run with regions it is `per_atom`: whether at most 0.1% of the atoms do.
+    """
 
     result: Literal["held", "violated", "not established"]
     tolerance: float
@@ -24,13 +27,21 @@ class Verdict:
     upper_bound: float  # on the share of steps that miss the tolerance
     checks_needed: int  # that would establish it, if they all pass
     worst_error: float | None
+    per_atom: bool = False
 
     @classmethod
-    def of(cls, errors: Sequence[float], tolerance: float, steps: int | None = None) -> "Verdict":
+    def of(
+        cls,
+        errors: Sequence[float],
+        tolerance: float,
+        steps: int | None = None,
+        per_atom: bool = False,
+    ) -> "Verdict":
         """From the errors of a uniform sample of `steps` steps, by Clopper and Pearson's bounds.
 
         NaN is a check that the reference failed. It counts against either conclusion.
         """
+        allowed = ALLOWED_SHARE_OF_ATOMS if per_atom else ALLOWED_SHARE
         known = [error for error in errors if not math.isnan(error)]
         checks, exceeded = len(errors), sum(error > tolerance for error in known)
         doubtful = exceeded + checks - len(known)
@@ -40,24 +51,29 @@ class Verdict:
             lower, upper = 1 - _upper(checks - exceeded, checks), _upper(doubtful, checks)
         result: Literal["held", "violated", "not established"] = "not established"
         needed = 0
-        if upper <= ALLOWED_SHARE:
+        if upper <= allowed:
             result = "held"
-        elif lower > ALLOWED_SHARE:
+        elif lower > allowed:
             result = "violated"
         else:
-            totals = np.arange(checks, round(3 * (doubtful + 2) / ALLOWED_SHARE) + checks)
-            needed = int(np.argmax(bdtr(doubtful, totals, ALLOWED_SHARE) <= 1 - CONFIDENCE))
+            totals = np.arange(checks, round(3 * (doubtful + 2) / allowed) + checks)
+            needed = int(np.argmax(bdtr(doubtful, totals, allowed) <= 1 - CONFIDENCE))
             needed = needed if steps is None else min(needed, steps - checks)
-        return cls(result, tolerance, checks, exceeded, upper, needed, max(known, default=None))
+        return cls(
+            result, tolerance, checks, exceeded, upper, needed, max(known, default=None), per_atom
+        )
 
     def __str__(self) -> str:
         share = f"at most {self.upper_bound:.2%}"
         if self.result == "violated":
             share = f"at least {1 - _upper(self.checks - self.exceeded, self.checks):.2%}"
+        what, allowed = (
+            ("atoms", ALLOWED_SHARE_OF_ATOMS) if self.per_atom else ("steps", ALLOWED_SHARE)
+        )
         text = (
             f"Tolerance of {self.tolerance:g} eV/Å {self.result}: {self.exceeded} of {self.checks} "
             f"random checks were over it, so {share} of the network's "
-            f"steps are ({CONFIDENCE:.0%} confidence; the target is {ALLOWED_SHARE:.0%})."
+            f"{what} are ({CONFIDENCE:.0%} confidence; the target is {100 * allowed:g}%)."
         )
         more = f" {self.checks_needed} more checks within it would establish it."
         return text + (more if self.checks_needed else "")

@@ -5,17 +5,19 @@ import heapq
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.active.calls import Caller
-from nnp_uq.active.checks import lot
+from nnp_uq.active.checks import USUAL_CHECKS, lot
 from nnp_uq.active.learning_model import LearningModel, Options
 from nnp_uq.active.loop import Loop
+from nnp_uq.active.regions.cutter import RegionSettings
 from nnp_uq.active.vetting import Absurd
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Forecast, Miss, Query
@@ -40,10 +42,12 @@ def audit(
     tolerance: float | None = None,
     reference: str | BaseCalculator | None = None,
     progress: Callable[[int, int], None] | None = None,
+    region_atoms: int | None = None,
 ) -> Verdict:
     """Add `checks` checks, by default as many as the verdict needs, and return the new verdict.
 
-    `run` is a run folder, or the label store of a script's calculator.
+    `run` is a run folder, or the label store of a script's calculator. A run with regions is
+    checked on regions of `region_atoms`, by default its own; 0 stands for the whole box.
     """
     if (folder := RunFolder.of(run)) is None:
         raise InputError(f"{run} is not a run folder, nor the store of a script's calculator")
@@ -55,27 +59,35 @@ def audit(
             raise InputError(f"{run} has taken no step yet")
         earlier = folder.read_audit()
         tolerance = tolerance or settings["tolerance"] or earlier.tolerance or DEFAULT_TOLERANCE
+        size = settings.get("region_atoms")
+        if region_atoms is not None and (size is None or region_atoms < 0):
+            raise InputError("region_atoms is for a run with regions, and cannot be negative")
+        size = size if region_atoms is None else region_atoms
         # A longer run is drawn from anew. In the same order, so that labels are used again.
-        found = list(earlier.checks if earlier.steps == last else ())
-        verdict = summary_of(folder, Audit(last, tolerance, tuple(found))).verdict
+        found = list(
+            earlier.checks if (earlier.steps, earlier.region_atoms) == (last, size) else ()
+        )
+        verdict = summary_of(folder, Audit(last, tolerance, tuple(found), size)).verdict
         assert verdict is not None
-        wanted = verdict.checks_needed if checks is None else checks
+        usual = verdict.checks_needed if size is None else USUAL_CHECKS
+        wanted = usual if checks is None else checks
         drawn = _drawn(folder, last, len(found) + wanted)
         if (left := len(drawn) - len(found)) < wanted:
             log.warning("Only %d of the network's saved frames are left to check", left)
         # Format 1 kept too little of a check. Its label is still there.
         places = [i for i in range(len(drawn)) if i >= len(found) or _is_partial(found[i])]
         if places:
-            loop = _loop(folder, settings, reference, [drawn[place][1] for place in places])
-            with closing(loop.caller):
+            own = settings | {"region_atoms": size or None}
+            loop = _loop(folder, own, reference, [drawn[place][1] for place in places])
+            with closing(loop):
                 try:
                     for done, place in enumerate(places, start=1):
-                        found[place : place + 1] = [_check(loop, *drawn[place])]
+                        found[place : place + 1] = [_check(loop, *drawn[place], size is not None)]
                         if progress is not None:
                             progress(done, len(places))
                 finally:
-                    _save(folder, Audit(last, tolerance, tuple(found)))
-        return _save(folder, Audit(last, tolerance, tuple(found)))
+                    _save(folder, Audit(last, tolerance, tuple(found), size))
+        return _save(folder, Audit(last, tolerance, tuple(found), size))
 
 
 def _is_partial(check: Check | None) -> bool:
@@ -113,23 +125,50 @@ def _loop(
     reference: Any = given
     if given is None or isinstance(given, str | Path):
         named = Reference.named(str(given)) if given else Reference.parse(settings["reference"])
-        reference = named.with_state(settings.get("charge"), settings.get("spin"))
+        state = settings.get("charge"), settings.get("spin")
+        reference = named if settings["region_atoms"] else named.with_state(*state)
     model = folder.model  # It is not changed. It knows the level, and what results to expect.
     learner = LearningModel(model, model, None, Options()) if model.exists() else None
-    loop = Loop(folder.labels, Caller(reference), learner)
+    regions = RegionSettings.parse(
+        {k: settings[k] for k in RegionSettings.model_fields if k in settings}
+    )
+    loop = Loop(folder.labels, Caller(reference), learner, cutter=regions.cutter())
     loop.check([Frame(atoms, origin=f"step {atoms.info['step']}") for atoms in structures])
     return loop
 
 
-def _check(loop: Loop, step: int, saved: Atoms) -> Check | None:
+def _check(loop: Loop, step: int, saved: Atoms, is_per_atom: bool) -> Check | None:
     loop.open()
     used = saved.get_potential_energy(), saved.get_forces(apply_constraint=False)
     forecast = Forecast(saved.arrays["epistemic"], saved.arrays["aleatoric"], *used)
     query = Query(starting_point(saved), "audit", step, forecast=forecast)
+    atom = int(np.random.default_rng(step).choice(np.flatnonzero(query.judged)))
+    if loop.cutter is not None:
+        query = _of_region(loop, query, atom)
     ((_, label),) = loop.label([query])
     if isinstance(label, Absurd):
         raise ReferenceFailed(label.cause)
     if isinstance(label, Failure):
         log.warning("Step %d has no label, and counts against the run: %s", step, label.cause)
         return None
-    return Check.of(Miss.of(query, label.frame), len(saved), label.row)
+    miss = Miss.of(query, label.frame)
+    assert miss is not None
+    if is_per_atom and loop.cutter is None:  # All atoms give the RMSE, and one the verdict.
+        miss = miss._replace(error=float(np.linalg.norm((used[1] - label.frame.forces)[atom])))
+    return Check.of(miss, len(query.atoms), label.row)
+
+
+def _of_region(loop: Loop, whole: Query, atom: int) -> Query:
+    """It is held against the forces that the box had. Only its energy is the region's own."""
+    assert loop.cutter is not None and whole.forecast is not None
+    ((part, region),) = loop.cutter.around(whole.atoms, iter([atom]), None)
+    query, used, own = (
+        loop.query(part, "audit", region, step=whole.step),
+        whole.forecast,
+        region.box_atoms,
+    )
+    assert query.forecast is not None and used.forces is not None
+    forecast = Forecast(
+        used.epistemic[own], used.aleatoric[own], query.forecast.energy, used.forces[own]
+    )
+    return replace(query, forecast=forecast)

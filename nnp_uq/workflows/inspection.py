@@ -1,6 +1,5 @@
 """Looking into models, data files and run folders."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from nnp_uq.data.store import LabelStore, is_database
 from nnp_uq.files import PathLike, check_output
 from nnp_uq.formats import FORMAT_VERSION
 from nnp_uq.model.file import is_model_file, load_model, save_model
+from nnp_uq.model.model import Model
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.runs.summary import current_summary
 from nnp_uq.workflows.data_inspection import inspect_data
@@ -19,7 +19,7 @@ from nnp_uq.workflows.data_inspection import inspect_data
 def inspect(path: PathLike, **keys: Any) -> dict[str, Any]:
     """Describe a model, a file or database of structures, or a run folder."""
     if is_model_file(path):
-        return _model(path)
+        return _model(load_model(path))
     folder = RunFolder.of(path)
     if folder is not None and Path(path).is_dir():
         return {"kind": "run", **_run(folder)}
@@ -42,11 +42,10 @@ def _withdrawn(store: LabelStore) -> dict[str, str]:
 def strip(model: PathLike, output: PathLike, *, overwrite: bool = False) -> None:
     """Save a copy that predicts the same, and holds none of the frames it was made from."""
     check_output(output, overwrite, model)
-    save_model(replace(load_model(model), replay=[], held_out=[], trials=[]), output)
+    save_model(load_model(model).stripped(), output)
 
 
-def _model(path: PathLike) -> dict[str, Any]:
-    model = load_model(path)
+def _model(model: Model) -> dict[str, Any]:
     return {
         "kind": "model",
         "format_version": FORMAT_VERSION,
@@ -60,4 +59,4 @@ def _model(path: PathLike) -> dict[str, Any]:
         "calibration_frames": model.calibration.frames,
         "replay_frames": len(model.replay),
         "history": model.history.model_dump(mode="json", exclude_none=True),
-    }
+    } | ({"base": _model(model.base)} if model.base else {})

@@ -8,10 +8,8 @@ from typing import Any
 
 from ase import Atoms
 
-from nnp_uq.active.calls import Caller
+from nnp_uq.active.assembly import Recipe
 from nnp_uq.active.checks import CheckPlan
-from nnp_uq.active.learning_model import Import, LearningModel, Options
-from nnp_uq.active.loop import Loop
 from nnp_uq.active.policy import Policy
 from nnp_uq.calculators.hand_off import HandOffCalculator
 from nnp_uq.calculators.network import NNPCalculator
@@ -19,7 +17,7 @@ from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.state import State, declare
 from nnp_uq.data.structures import read_structures, starting_point
-from nnp_uq.errors import InputError
+from nnp_uq.executors.settings import ExecutorSettings
 from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model
 from nnp_uq.runs.checkpoint import Logs
@@ -52,7 +50,9 @@ def run_md(
         folder.write_settings("md", chosen.model_dump(mode="json") | {"inputs": inputs})
         folder.adopt(chosen.model)
         if isinstance(calculator, HandOffCalculator):
-            stack.callback(calculator.loop.caller.close)
+            stack.callback(calculator.loop.close)
+            if chosen.workers > 1:
+                calculator.loop.caller.run_on(ExecutorSettings(workers=chosen.workers))
         logs = stack.enter_context(closing(Logs(folder.trajectory, folder.steps, checkpoint)))
         summary = Run(chosen, folder, logs, atoms, calculator, checkpoint, started).run(progress)
     if (conclusion := Conclusion.of(summary, folder)).is_alarming:
@@ -82,23 +82,10 @@ def _alone(settings: MDSettings, folder: RunFolder, atoms: Atoms) -> NNPCalculat
 
 def _hand_off(settings: MDSettings, folder: RunFolder, atoms: Atoms) -> HandOffCalculator:
     """Checked against the structure, with nothing written yet."""
-    assert settings.reference is not None
-    reference = settings.reference.with_state(settings.charge, settings.spin)
-    caller = Caller(reference, minutes=settings.label_minutes)
-    if settings.is_npt and "stress" not in getattr(caller.calculator, "implemented_properties", ()):
-        raise InputError(f"NPT needs stress, which {reference.calculator} does not give")
-    learner = LearningModel(
-        settings.model,
-        folder.model,
-        settings.learning if settings.learn else None,
-        Options(settings.backend, settings.device, settings.dtype),
-        settings.seed,
-        [Import.read(path, settings) for path in settings.replay],
-        settings.start_from,
-    )
     checks = CheckPlan(settings.spot_checks, settings.steps, settings.seed)
-    loop = Loop(
-        folder.labels, caller, learner, Policy(settings.threshold, settings.tolerance, checks)
-    )
+    recipe = Recipe.of(settings, folder.labels, folder.model, kelvin=settings.highest_temperature)
+    loop = recipe.loop(Policy(settings.threshold, settings.tolerance, checks))
+    if settings.is_npt:
+        loop.caller.check_stress("NPT needs")
     loop.check([Frame(atoms, origin=str(settings.structure))])
     return HandOffCalculator(loop)

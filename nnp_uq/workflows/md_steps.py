@@ -14,7 +14,7 @@ from nnp_uq.calculators.hand_off import HandOffCalculator
 from nnp_uq.calculators.network import NNPCalculator
 from nnp_uq.data.constraints import free_atoms, restraint_energy
 from nnp_uq.data.writing import to_extxyz
-from nnp_uq.errors import BlowUp, ReferenceFailed
+from nnp_uq.errors import BlowUp, ReferenceFailed, RegionFailed
 from nnp_uq.files import write_text
 from nnp_uq.runs.checkpoint import Checkpoint, Logs
 from nnp_uq.runs.folder import RunFolder
@@ -51,6 +51,7 @@ class Run:
         self.started = self.saved = started
         self.earlier_seconds = folder.read_summary().get("seconds", {})
         self.audit, self.tally = folder.read_audit(), checkpoint.tally if checkpoint else Tally()
+        self.tally.per_atom |= settings.region_atoms is not None
         self.loop = calculator.loop if isinstance(calculator, HandOffCalculator) else None
         if self.loop is None:  # The run may have had a reference before, or an audit.
             entries = folder.entries()
@@ -59,6 +60,9 @@ class Run:
         else:
             self.loop.before_call = self._before_reference_call
             self.loop.caller.deadline = self.limits.deadline
+            if self.loop.teacher is not None:
+                self.loop.teacher.loop.before_call = self._before_teacher_call
+                self.loop.teacher.loop.caller.deadline = self.limits.deadline
 
         freedom = degrees_of_freedom(atoms, settings)
         atoms.calc = calculator
@@ -81,12 +85,12 @@ class Run:
                 except ReferenceFailed:
                     self.limits.check_time()  # A call that outlasts it is abandoned.
                     raise
-                if record.source == "reference" or self._checkpoint_is_due():
+                if record.purpose is not None or self._checkpoint_is_due():
                     self._save("running", "")
                 if progress is not None:
                     progress(record)
                 if step < self.settings.steps:
-                    is_handoff = record.source == "reference" and record.purpose != "spot"
+                    is_handoff = record.purpose not in (None, "spot")
                     self.limits.check_handoffs(is_handoff)
         except Stop as stop:
             reason = f"step {self._next_step}: {stop}"
@@ -94,6 +98,9 @@ class Run:
             if stop.status == "paused" and is_stuck:  # A job would requeue itself for ever.
                 return self._save("stopped", f"{reason}, and nothing was done: allow more time")
             return self._save(stop.status, reason)
+        except RegionFailed as failure:
+            write_text(self.folder.stopped, to_extxyz(self.atoms, {}))
+            return self._save("stopped", f"step {self._next_step}: {failure}")
         except KeyboardInterrupt:
             self._save("interrupted", "repeat the command to resume")
             raise
@@ -132,6 +139,12 @@ class Run:
         durations, update = self.loop.ledger.durations, self.loop.learner.last_seconds
         self.limits.check_call(self._reference_calls, durations, update)
         # A resume then comes to this very geometry first, and finds its label.
+        self._save("running", "")
+
+    def _before_teacher_call(self) -> None:
+        if self.state is not None:
+            self.limits.check_geometry(self.atoms, self.state.positions)
+        self.limits.check_time()
         self._save("running", "")
 
     def _take(self, step: int) -> StepRecord:
@@ -210,6 +223,7 @@ class Run:
         if isinstance(self.calculator, HandOffCalculator):
             seconds |= self.calculator.seconds
         seconds = {k: round(v + self.earlier_seconds.get(k, 0), 3) for k, v in seconds.items()}
+        seconds = self.earlier_seconds | seconds
         summary = summarise(
             {"status": status, "reason": reason, "seconds": seconds},
             {"tolerance": self.settings.tolerance, "reference": self.settings.reference},
@@ -217,6 +231,7 @@ class Run:
             self.audit,
             self._calls,
             self.withdrawn if self.loop is None else self.loop.ledger.withdrawn,
+            self.folder.teacher_calls(),
         )
         self.folder.write_summary(asdict(summary))
         return summary

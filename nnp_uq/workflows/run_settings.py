@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from nnp_uq.active.regions.cutter import RegionSettings
 from nnp_uq.active.update import LearningSettings
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.source import ReadSettings
@@ -64,11 +65,12 @@ class DynamicsSettings(Settings):
         return (1 - done) * self.temperature + done * self.final_temperature
 
 
-class MDSettings(ReadSettings, DynamicsSettings):
+class MDSettings(ReadSettings, DynamicsSettings, RegionSettings):
     structure: Path
     model: Path | None = None
     start_from: Path | None = None
     reference: NamedReference | None = None
+    teacher: NamedReference | None = None
     charge: int | None = None
     spin: int | None = Field(None, ge=0)
     tolerance: float | None = Field(None, gt=0)  # eV/Å
@@ -80,6 +82,7 @@ class MDSettings(ReadSettings, DynamicsSettings):
     max_calls: int | None = Field(None, ge=0)  # of the whole run
     minutes: float | None = Field(None, gt=0)  # of each invocation
     label_minutes: float | None = Field(None, gt=0)
+    workers: int = Field(1, ge=1)  # that label regions, or a teacher's first choices, side by side
     max_handoff_share: float = Field(0.9, gt=0, le=1)
     interval: int = Field(10, ge=1)
     seed: int = Field(0, ge=0)
@@ -95,7 +98,7 @@ class MDSettings(ReadSettings, DynamicsSettings):
             raise ValueError("a run that does not learn needs a model")
         if self.threshold is not None and self.tolerance is not None:
             raise ValueError("give a threshold or a tolerance, not both")
-        for name in ("tolerance", "spot_checks", "start_from", "replay"):
+        for name in ("tolerance", "spot_checks", "start_from", "replay", "teacher", "region_atoms"):
             if getattr(self, name) and self.reference is None:
                 raise ValueError(f"{name} needs a reference")
         return self

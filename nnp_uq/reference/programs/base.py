@@ -16,6 +16,7 @@ class Program:
     has_all_in_parameters = False  # Nothing else decides its results.
     writes_files = True
     holds_orbitals = False  # in this process's memory
+    needs_cell = False
     is_retried = False  # with `careful` settings
 
     def __init__(self, calculator: Any) -> None:

@@ -20,6 +20,7 @@ _LEAST_VACUUM = 6.0
 
 
 class Espresso(Program):
+    needs_cell = True
     has_all_in_parameters = True
     hears_state = False
 
@@ -80,6 +81,8 @@ def espresso_keywords(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 class Vasp(Program):
     """Its POTCARs, and an INCAR that it has read, are not among its parameters."""
+
+    needs_cell = True
 
     @property
     def hears_state(self) -> bool:
@@ -155,6 +158,7 @@ class Orca(Program):
 class Cp2k(Program):
     """Its input template may include files."""
 
+    needs_cell = True
     hears_state = False
 
     @property
@@ -182,6 +186,7 @@ class Cp2k(Program):
 
 
 class Gpaw(Program):
+    needs_cell = True
     has_all_in_parameters = True
     hears_state = False
 

@@ -12,6 +12,7 @@ from nnp_uq.errors import InputError
 from nnp_uq.reference.dft.systems import build_system, electronic_state
 from nnp_uq.reference.programs.base import Program, check_electrons
 
+_MOST_FOR_PYSCF = 500  # atoms
 _CAREFUL_XTB = {"mixer_damping": 0.1, "max_iterations": 2000}
 
 
@@ -45,6 +46,11 @@ class PySCF(Library):
 
     def check(self, atoms: Atoms, state: State) -> None:
         settings = self.calculator.settings
+        if len(atoms) > _MOST_FOR_PYSCF:
+            raise InputError(
+                f"{len(atoms)} atoms are too many for PySCF, which would take days for a label: "
+                "let it see regions of them, as with --region-atoms 30"
+            )
         if electronic_state(settings, atoms) != self.own_state().otherwise(state):
             raise InputError(f"another part of the reference has {state}: give PySCF that too")
         build_system(settings, atoms)

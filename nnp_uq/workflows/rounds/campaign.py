@@ -14,7 +14,7 @@ from ase import Atoms
 from nnp_uq.active.loop import Loop
 from nnp_uq.active.vetting import Absurd
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.records import Label, Query
+from nnp_uq.data.records import Label, Purpose, Query, Region
 from nnp_uq.data.store import fingerprint
 from nnp_uq.data.writing import to_extxyz
 from nnp_uq.errors import ReferenceFailed
@@ -106,6 +106,8 @@ class Campaign:
         record = self.record
         with self._timing("reference"):
             self.loop.verify()
+            if self.loop.teacher is not None:
+                self.loop.start(self.structures[0].atoms)
         if record.plan is None:
             record.plan = self._plan()
             self._save("running", "")
@@ -127,15 +129,14 @@ class Campaign:
         # If this round was tried before, it came to nothing, and the fault may have been mended.
         record.failures = [each for each in record.failures if each.info["round"] != number]
         if unknown:
-            return first_plan(unknown, settings)
-        evaluator = self.loop.learner.evaluator if self.loop.learner else None
-        assert evaluator is not None
+            return first_plan(unknown, settings, self.loop.cutter)
+        evaluator = self.loop.evaluator
         walkers = walkers_of(self.structures, settings, number, record.ends)
         with self._timing("walking"):
             progress = partial(self._show, number, "walking")
             walks = explore(walkers, evaluator, self.loop.caller.executor, settings, progress)
             tried = {*self.loop.ledger.geometries, *map(fingerprint, record.failures)}
-            plan = plan_from(walks, evaluator, number, settings, tried)
+            plan = plan_from(walks, self.loop, number, settings, tried)
         if not plan.structures:
             causes = "; ".join(plan.stops) or "they do not move"
             raise Stop(f"the walkers found nothing new to label: {causes}")
@@ -175,9 +176,8 @@ class Campaign:
         return labels
 
     def _query(self, atoms: Atoms, number: int) -> Query:
-        prediction = self.loop.predict(atoms)
-        forecast = prediction.forecast if prediction else None
-        return Query(atoms, "selected" if number else "start", round=number, forecast=forecast)
+        purpose: Purpose = "selected" if number else "start"
+        return self.loop.query(atoms, purpose, Region.read_from(atoms), round=number)
 
     def _show(self, number: int, stage: str, done: int, total: int) -> None:
         self.progress(Progress(number, stage, done, total))
@@ -207,6 +207,7 @@ class Campaign:
             {name: round(value, 3) for name, value in seconds.items()},
             list(record.rounds),
             dict(self.loop.ledger.calls),
+            folder.teacher_calls(),
         )
         folder.write_summary(asdict(summary))
         return summary

@@ -4,15 +4,19 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import chain, islice, product
+from itertools import chain, islice, product, zip_longest
 
 from ase import Atoms
 
-from nnp_uq.active.first_labels import rattled_copies
+from nnp_uq.active.first_labels import fitting_timestep, rattled_queries
+from nnp_uq.active.loop import Loop
+from nnp_uq.active.ranking import ranked
+from nnp_uq.active.regions.choosing import ranked_regions
+from nnp_uq.active.regions.cutter import Cutter
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.frames import Frame, naming
+from nnp_uq.data.records import Query, Region
 from nnp_uq.data.store import fingerprint
 from nnp_uq.errors import BlowUp, InputError
 from nnp_uq.executors.child import Failure
@@ -23,26 +27,32 @@ from nnp_uq.workflows.rounds.record import Plan
 from nnp_uq.workflows.rounds.settings import LearnSettings
 from nnp_uq.workflows.rounds.walker import Walk, Walker
 from nnp_uq.workflows.run_settings import DynamicsSettings
-from nnp_uq.workflows.select import ranked
 
 log = logging.getLogger(__name__)
 
 _LEAST_WALKERS = 4
+_TEACHER_BATCHES = 3  # for each of the reference's
 # Three to make a model of, and enough more to calibrate it.
 _FIRST_LABELS = 12
-# In fs, for hydrogen and at most. Between them it grows as a vibration's period does.
-_TIMESTEPS = (0.5, 4.0)
 
 
-def first_plan(structures: Sequence[Atoms], settings: LearnSettings) -> Plan:
+def first_plan(structures: Sequence[Atoms], settings: LearnSettings, cutter: Cutter | None) -> Plan:
     """A few structures that hold all the elements, and rattled copies of them."""
     chosen = spread(structures, _FIRST_LABELS)
     for atoms in structures:
         if not set(atoms.numbers) <= {number for each in chosen for number in each.numbers}:
             chosen.append(atoms)
     copies = max(math.ceil(_FIRST_LABELS / len(chosen)) - 1, 1)
-    rattled = [islice(rattled_copies(atoms, settings.seed), copies) for atoms in chosen]
-    return Plan(0, [*chosen, *chain(*zip(*rattled, strict=True))], settings.conditions)
+    whole = [atoms for atoms in chosen if not (cutter and cutter.is_needed_for(atoms))]
+    rattled = [
+        islice(rattled_queries(atoms, settings.seed, cutter), copies + 1)
+        if cutter and cutter.is_needed_for(atoms)
+        else islice(rattled_queries(atoms, settings.seed, None), copies)
+        for atoms in chosen
+    ]
+    queries = filter(None, chain(*zip_longest(*rattled)))
+    parts = [q.region.written_on(q.atoms) if q.region else q.atoms for q in queries]
+    return Plan(0, [*whole, *parts], settings.conditions)
 
 
 def walkers_of(
@@ -65,12 +75,11 @@ def _states(
     structures: Sequence[Frame], settings: LearnSettings
 ) -> Iterator[tuple[int, DynamicsSettings]]:
     for (index, frame), kelvin in product(enumerate(structures), settings.temperatures):
-        fitting = min(_TIMESTEPS[0] * math.sqrt(frame.atoms.get_masses().min()), _TIMESTEPS[1])
         for pressure in (frame.atoms.pbc.all() and settings.pressures) or (None,):
             dynamics = DynamicsSettings(
                 steps=settings.steps,
                 temperature=kelvin,
-                timestep=settings.timestep or round(fitting, 1) or fitting,
+                timestep=settings.timestep or fitting_timestep(frame.atoms),
                 integrator="langevin" if pressure is None else "npt",
                 pressure=pressure,
             )
@@ -86,7 +95,7 @@ def explore(
     settings: LearnSettings,
     progress: Callable[[int, int], None],
 ) -> dict[str, Walk]:
-    model = replace(evaluator.model, replay=[], held_out=[], trials=[])
+    model = evaluator.model.stripped()
     options = model, settings.backend, settings.device
     tasks = (Task(partial(walker.walk, *options)) for walker in walkers.values())
     results = {}
@@ -106,19 +115,28 @@ def explore(
 
 def plan_from(
     walks: Mapping[str, Walk],
-    evaluator: Evaluator,
+    loop: Loop,
     number: int,
     settings: LearnSettings,
     tried: Container[str],
 ) -> Plan:
     offered = (atoms for walk in walks.values() for atoms in walk.frames)
     pool = [Frame(atoms) for atoms in offered if fingerprint(atoms) not in tried]
-    picks = islice(ranked(evaluator, pool), settings.batch) if pool else ()
+    if loop.teacher is not None and pool:  # What only the base doubts is not for the reference.
+        picks = _picks(loop.teacher.loop, pool, _TEACHER_BATCHES * settings.batch)
+        loop.teach([Query(atoms, region=Region.read_from(atoms)) for atoms in picks])
     return Plan(
         number,
-        [pool[index].atoms for index, _ in picks],
+        _picks(loop, pool, settings.batch) if pool else [],
         settings.conditions,
         walkers=len(walks),
         steps=sum(walk.steps for walk in walks.values()),
         stops=dict(Counter(walk.stop for walk in walks.values() if walk.stop)),
     )
+
+
+def _picks(loop: Loop, pool: Sequence[Frame], count: int) -> list[Atoms]:
+    if loop.cutter is None:
+        return [pool[index].atoms for index, _ in islice(ranked(loop.evaluator, pool), count)]
+    regions = ranked_regions(loop.cutter, loop.evaluator, pool, count)
+    return [atoms for atoms, _, _ in islice(regions, count)]

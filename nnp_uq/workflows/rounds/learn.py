@@ -5,13 +5,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from nnp_uq.active.calls import Caller
-from nnp_uq.active.learning_model import Import, LearningModel, Options
-from nnp_uq.active.loop import Loop
+from nnp_uq.active.assembly import Recipe
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.state import State, declare
 from nnp_uq.data.structures import read_unlabelled, starting_point
-from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.workflows.resume import check_same_run, identify_inputs
@@ -42,9 +39,11 @@ def learn(
     inputs = identify_inputs([f.atoms for f in structures], chosen.model, chosen.start_from)
     check_same_run(folder, chosen, inputs, _FIXED)  # Before its model or labels can be blamed.
     walkers_of(structures, chosen, 0, {})
-    loop = _loop(chosen, folder)
+    loop = Recipe.of(chosen, folder.labels, folder.model, kelvin=max(chosen.temperatures)).loop()
+    if chosen.pressures:
+        loop.caller.check_stress("pressures need")
     loop.check(structures)
-    with folder.claimed(), closing(loop.caller):
+    with folder.claimed(), closing(loop):
         check_same_run(folder, chosen, inputs, _FIXED)
         loop.caller.run_on(chosen)
         folder.write_settings("learn", chosen.model_dump(mode="json") | {"inputs": inputs})
@@ -53,21 +52,3 @@ def learn(
         return Campaign(
             chosen, folder, structures, loop, progress or (lambda _: None), started
         ).run()
-
-
-def _loop(settings: LearnSettings, folder: RunFolder) -> Loop:
-    reference = settings.reference.with_state(settings.charge, settings.spin)
-    caller = Caller(reference, settings.label_minutes)
-    offered = getattr(caller.calculator, "implemented_properties", ())
-    if settings.pressures and "stress" not in offered:
-        raise InputError(f"pressures need stress, which {reference.calculator} lacks")
-    learner = LearningModel(
-        settings.model,
-        folder.model,
-        settings.learning,
-        Options(settings.backend, settings.device),
-        settings.seed,
-        [Import.read(path, settings) for path in settings.replay],
-        settings.start_from,
-    )
-    return Loop(folder.labels, caller, learner)

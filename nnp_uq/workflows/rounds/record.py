@@ -78,6 +78,7 @@ class CampaignSummary:
     seconds: dict[str, float]  # total, walking, reference and training, over all invocations
     rounds: list[Round]
     calls: dict[str, int] = field(default_factory=dict)  # `reference_calls`, by purpose
+    teacher_calls: int = 0
 
 
 @dataclass

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveFloat, field_validator
 
+from nnp_uq.active.regions.cutter import RegionSettings
 from nnp_uq.active.update import LearningSettings
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.source import ReadSettings
@@ -13,9 +14,10 @@ from nnp_uq.reference.naming import NamedReference
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
 
 
-class LearnSettings(ReadSettings, ExecutorSettings):
+class LearnSettings(ReadSettings, ExecutorSettings, RegionSettings):
     structures: tuple[Path, ...] = Field(min_length=1)
     reference: NamedReference
+    teacher: NamedReference | None = None
     model: Path | None = None
     start_from: Path | None = None
     replay: tuple[Path, ...] = ()

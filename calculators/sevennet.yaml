@@ -1,0 +1,6 @@
+# A universal potential, as a teacher for solids and surfaces: pip install sevenn
+# Its weights come with it, under the MIT licence.
+calculator: sevenn.calculator.SevenNetCalculator
+arguments:
+  model: 7net-0
+level: SevenNet-0

@@ -1,0 +1,97 @@
+"""Which regions of a box are worth a label, and when labels have stopped helping."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+from ase import Atoms
+
+from nnp_uq.active.ranking import ranked
+from nnp_uq.active.regions.cutter import Cut, Cutter
+from nnp_uq.backends.evaluator import Evaluator
+from nnp_uq.data.constraints import free_atoms
+from nnp_uq.data.frames import Frame
+from nnp_uq.errors import RegionFailed
+
+_CANDIDATES, _BATCH = 5, 3  # regions that are cut at a time, and that are labelled of them
+# After the first, a region must still be this far past the threshold once those before are learned.
+_URGENT = 2.0
+_TRIES = 6  # labels around one atom in one step
+_RATTLE = 0.02  # Å more with each try: the same label would teach nothing new
+
+
+def doubted_regions(
+    cutter: Cutter, box: Atoms, epistemic: np.ndarray, evaluator: Evaluator | None
+) -> Iterator[Cut]:
+    """Around the most doubted atom that is in no earlier region's core, and so on."""
+    left = np.where(free_atoms(box), np.nan_to_num(epistemic, nan=np.inf), 0)
+
+    def centres() -> Iterator[int]:
+        while left.any():
+            yield int(left.argmax())
+
+    for atoms, region in cutter.around(box, centres(), evaluator):
+        left[region.box_atoms[region.core]] = 0
+        yield atoms, region
+
+
+def ranked_regions(
+    cutter: Cutter, evaluator: Evaluator, frames: Sequence[Frame], count: int
+) -> Generator[tuple[Atoms, int, float]]:
+    """Of a pool, best first: each with its frame's index, and the doubt that is left for it."""
+    cutter.samples(frames[0].atoms)
+    doubts = [each.epistemic for each in evaluator.predict_frames(frames)]
+    order = np.argsort([-each.max() for each in doubts], kind="stable")[: 3 * count].tolist()
+    cuts = [
+        (index, *cut)
+        for index in order
+        for cut in islice(
+            doubted_regions(cutter, frames[index].atoms, doubts[index], evaluator),
+            -(-3 * count // len(order)),
+        )
+    ]
+    for place, left in _ranked(evaluator, [cut[1:] for cut in cuts]):
+        index, atoms, region = cuts[place]
+        yield region.written_on(atoms), index, left
+
+
+def _ranked(evaluator: Evaluator, cuts: Sequence[Cut]) -> Iterator[tuple[int, float]]:
+    """By the doubt that their cores have by themselves: only that can a label lower."""
+    masks = [region.core & free_atoms(atoms) for atoms, region in cuts]
+    return ranked(evaluator, [Frame(atoms) for atoms, _ in cuts], masks)
+
+
+class Search:
+    """For the regions that settle one step."""
+
+    def __init__(self, cutter: Cutter, box: Atoms) -> None:
+        self._cutter, self._box, self._tries = cutter, box, Counter[int]()
+
+    def next(self, epistemic: np.ndarray, threshold: float, evaluator: Evaluator) -> list[Cut]:
+        doubted = np.where(epistemic <= threshold, 0, epistemic)
+        cuts = list(
+            islice(doubted_regions(self._cutter, self._box, doubted, evaluator), _CANDIDATES)
+        )
+        if len(cuts) > 1 and evaluator.model.knows(self._box.numbers):
+            picks = list(islice(_ranked(evaluator, cuts), _BATCH))
+            urgent = [index for index, left in picks[1:] if left > _URGENT * threshold]
+            cuts = [cuts[index] for index in (picks[0][0], *urgent)]
+        for atoms, region in cuts[:_BATCH]:
+            tries = self._tries[centre := int(region.box_atoms[0])]
+            if tries == _TRIES:
+                raise RegionFailed(self._why_stuck(centre, epistemic, threshold))
+            if tries:
+                atoms.rattle(_RATTLE * tries, seed=tries)
+            self._tries[centre] += 1
+        return cuts[:_BATCH]
+
+    def _why_stuck(self, centre: int, epistemic: np.ndarray, threshold: float) -> str:
+        worst = [i for i in np.argsort(-epistemic)[:5] if epistemic[i] > threshold]
+        atoms = ", ".join(f"{index} ({self._box.symbols[index]})" for index in worst)
+        return (
+            f"labels do not lower the doubt about atoms {atoms}: after {_TRIES} regions around "
+            f"atom {centre} its uncertainty is {epistemic[centre]:.3g} eV/Å, and the threshold "
+            f"{threshold:.3g}. Regions of {self._cutter.most} atoms do not hold what is strange "
+            "there: resume with more region_atoms, or a larger tolerance"
+        )

@@ -1,0 +1,140 @@
+"""Cutting the structures that a reference is shown of a box that is too large for it."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from ase import Atoms
+from ase.constraints import FixAtoms
+from ase.data import covalent_radii
+from pydantic import Field, field_validator
+
+from nnp_uq.active.regions.cells import cut_cell
+from nnp_uq.active.regions.clusters import cut_cluster, state_of_units
+from nnp_uq.active.regions.matter import Matter, by_formula
+from nnp_uq.active.regions.seams import ease
+from nnp_uq.data.compositions import formula_of, own_state
+from nnp_uq.data.constraints import free_atoms
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.pairs import find_pairs
+from nnp_uq.data.records import Region
+from nnp_uq.data.state import State, declare
+from nnp_uq.errors import InputError, RegionFailed
+from nnp_uq.settings import Settings
+
+if TYPE_CHECKING:
+    from nnp_uq.backends.evaluator import Evaluator
+
+Cut = tuple[Atoms, Region]
+_SQUEEZED = 0.6  # in sums of covalent radii
+
+
+class RegionSettings(Settings):
+    region_atoms: int | None = Field(None, ge=2)
+    region_kind: Literal["auto", "cell", "cluster"] = "auto"
+    ion_charges: dict[str, int] = {}  # noqa: RUF012  (by formula; pydantic copies it)
+    radical_spins: dict[str, int] = {}  # noqa: RUF012  (unpaired electrons)
+
+    @field_validator("ion_charges", mode="before")
+    @classmethod
+    def _from_flags(cls, value: Any) -> Any:
+        return (
+            dict(each.partition("=")[::2] for each in value) if isinstance(value, list) else value
+        )
+
+    def cutter(self) -> "Cutter | None":
+        return Cutter(self) if self.region_atoms else None
+
+
+class Cutter:
+    def __init__(self, settings: RegionSettings) -> None:
+        assert settings.region_atoms is not None
+        self.most = settings.region_atoms
+        self._charges, self._spins = map(by_formula, (settings.ion_charges, settings.radical_spins))
+        self.kind = settings.region_kind
+
+    def is_needed_for(self, atoms: Atoms) -> bool:
+        return len(atoms) > self.most
+
+    def samples(self, box: Atoms, needs_cell: bool = False) -> list[Cut]:
+        """One around each element. It refuses a box that cannot be cut."""
+        matter = Matter(box)
+        if self.kind == "auto":  # Once: a run does not change its kind of label.
+            is_ion = np.isin(box.symbols, list(self._charges))
+            is_molecular = (matter.is_molecular & (matter.sizes > 1) | is_ion).all()
+            self.kind = "cluster" if is_molecular and not needs_cell else "cell"
+        if self.kind == "cluster":
+            self._check_state(matter)
+        elif any(own_state(box)) and not self._charges:
+            raise InputError(f"a cell that is cut from a box cannot share its {own_state(box)}")
+        self._check_size(matter, int(matter.sizes.argmax()))
+        return [self._cut(matter, int(i)) for i in np.unique(box.numbers, return_index=True)[1]]
+
+    def around(
+        self, box: Atoms, centres: Iterator[int], model: "Evaluator | None"
+    ) -> Iterator[Cut]:
+        matter = Matter(box)
+        return (self._cut(matter, centre, model) for centre in centres)
+
+    def _cut(self, matter: Matter, centre: int, model: "Evaluator | None" = None) -> Cut:
+        if not self.is_needed_for(matter.box):
+            everything = np.roll(np.arange(len(matter.box)), -centre)
+            return matter.box[everything], Region(everything, everything >= 0)
+        self._check_size(matter, centre)
+        atoms, region = (cut_cell if self.kind == "cell" else cut_cluster)(
+            matter, centre, self.most
+        )
+        if self.kind == "cluster" or self._charges:
+            state = state_of_units(atoms.numbers, Matter(atoms).units, self._charges, self._spins)
+            declare(atoms, State(state.charge or None, state.spin or None))
+        if self.kind == "cell" and model is not None and model.model.knows(atoms.numbers):
+
+            def predict(moved: Atoms) -> tuple[np.ndarray, np.ndarray]:
+                (prediction,) = model.predict_frames([Frame(moved)])
+                return prediction.forces, prediction.epistemic
+
+            ease(atoms, region.core, predict)
+        if self.kind == "cell":
+            _check_seam(atoms, region)
+        if "initial_magmoms" in matter.box.arrays:
+            atoms.set_initial_magnetic_moments(
+                matter.box.arrays["initial_magmoms"][region.box_atoms]
+            )
+        if len(fixed := np.flatnonzero(~free_atoms(matter.box)[region.box_atoms])):
+            atoms.set_constraint(FixAtoms(fixed))
+        return atoms, region
+
+    def _check_size(self, matter: Matter, atom: int) -> None:
+        own = matter.box.numbers[matter.units == matter.units[atom]]
+        if len(own) > self.most:
+            raise RegionFailed(
+                f"the molecule {formula_of(own)}, of atom {atom}, has {len(own)} atoms, and no "
+                f"covalent bond is ever cut: raise region_atoms from {self.most} to that at least"
+            )
+
+    def _check_state(self, matter: Matter) -> None:
+        box = matter.box
+        if (is_network := ~matter.is_molecular & matter.is_covalent).any():
+            raise InputError(
+                f"atom {is_network.argmax()} is in a covalent network, which no cluster can be "
+                "cut from: leave the kind of region to be chosen"
+            )
+        total = state_of_units(box.numbers, matter.units, self._charges, self._spins).charge
+        if total != (declared := own_state(box).charge or 0):
+            raise InputError(
+                f"the ions' charges add up to {total}, and the box has {declared}: "
+                "give each ion's, as in --ion-charge Na=1"
+            )
+
+
+def _check_seam(atoms: Atoms, region: Region) -> None:
+    radii = covalent_radii[atoms.numbers]
+    _, first, second, vectors = find_pairs(atoms, 2 * _SQUEEZED * radii.max())
+    is_close = np.linalg.norm(vectors, axis=1) < _SQUEEZED * (radii[first] + radii[second])
+    is_across = np.abs(atoms.positions[second] - atoms.positions[first] - vectors).max(1) > 1e-6
+    for pair in np.flatnonzero(is_close & is_across):
+        one, other = region.box_atoms[[first[pair], second[pair]]]
+        raise RegionFailed(
+            f"the seam of the region around atom {region.box_atoms[0]} cannot be eased: atoms "
+            f"{one} and {other} meet across it. Raise region_atoms"
+        )
