@@ -1,7 +1,7 @@
 """Runs and models of an earlier checkout, to measure beside. They are cached like ours.
 
-    git worktree add ../earlier 6f06a37
-    python -m benchmarks.earlier ../earlier DATA NAME...   makes those ahead of time
+git worktree add ../earlier 6f06a37
+python -m benchmarks.earlier ../earlier DATA NAME...   makes those ahead of time
 """
 
 import json

@@ -21,7 +21,7 @@ _STRAIN = 0.01
 _MAX_RATTLES = 20
 # In fs, for hydrogen and at most. Between them it grows as a vibration's period does.
 _TIMESTEPS = (0.5, 4.0)
-_WALK_STEPS, _WALK_INTERVAL, _DAMPING = 1200, 15, 0.01  # the last for each step
+_WALK_STEPS, _WALK_INTERVAL, _DAMPING = 2400, 20, 0.01  # the last for each step
 
 
 def rattled_copies(atoms: Atoms, seed: int) -> Iterator[Atoms]:

@@ -9,6 +9,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -129,7 +130,9 @@ class Loop:
             chance=decision.chance,
             wait=decision.wait,
         )
-        label = self.label_one(query)
+        is_new = geometry not in self.ledger.geometries
+        with self.learner.rehearsing(len(atoms)) if self.learner and is_new else nullcontext():
+            label = self.label_one(query)
         self.learn()
         return Outcome(decision, prediction, label, self.predict(atoms))
 
@@ -393,7 +396,7 @@ class Loop:
             rattled = self._start_with_teacher(atoms, rattled, self.teacher, learner.seed)
         if not learner.needs_first_labels:
             return
-        log.info("Starting from nothing: labelling rattled copies of the structure")
+        log.info("Starting from nothing: rattled copies go into %s", self.ledger.path.name)
         if not (self.teacher or self._is_box(atoms)):
             self.label_one(Query(atoms.copy(), "start"))
         for query in rattled:

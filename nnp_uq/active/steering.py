@@ -35,13 +35,20 @@ class Steering:
         if self._tested is None and math.isfinite(uncertainty):
             self._tested = uncertainty
 
-    def observe(self, uncertainty: float, error: float, wait: int | None = None) -> None:
-        """For a hand-off, `wait` counts the steps accepted since the one before."""
+    def observe(
+        self, uncertainty: float, error: float, wait: int | None = None, threshold: float = 0.0
+    ) -> None:
+        """For a hand-off, `wait` counts the steps accepted since the one before.
+
+        Errors fall more slowly than uncertainties, so a check's counts as from halfway to the
+        `threshold`, where the ratio matters.
+        """
         if wait is not None:
             self._waits.append(wait)
         if 0 < uncertainty < math.inf and math.isfinite(error):
+            counted = max(uncertainty, math.sqrt(uncertainty * threshold))
             # An error near zero, as symmetry gives, says nothing about how large one can get.
-            self._logarithms.append(math.log(max(error / uncertainty, 1.0)))
+            self._logarithms.append(math.log(max(error / counted, 1.0)))
             self._tested = max(self._tested or 0.0, uncertainty)
         self._ratio = self._high_ratio()
 

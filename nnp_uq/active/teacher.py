@@ -27,6 +27,8 @@ _SHARE = 0.5
 # A teacher is of use if its forces miss the reference's by less than this share of their size.
 _USEFUL = 0.7
 _ROOM_TEMPERATURE = 300.0
+# A short exploration has to reach what a long run will, and its forces need only be plausible.
+_HOTTER, _ROUGH_TOLERANCE = 1.6, 0.6
 
 
 class Teacher:
@@ -87,8 +89,10 @@ class Teacher:
 
         frames: list[Frame] = []
         kelvin = self._kelvin or start.get_temperature() or _ROOM_TEMPERATURE
+        assert self.loop.policy is not None
+        self.loop.policy.aim_at(_ROUGH_TOLERANCE)  # until it is next consulted
         with self._forgiven():
-            for atoms in walk(start, kelvin, seed, forces_on):
+            for atoms in walk(start, _HOTTER * kelvin, seed, forces_on):
                 frames.append(Frame(atoms))
         if not frames:
             return []

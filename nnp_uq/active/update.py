@@ -3,7 +3,8 @@
 import copy
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.level import Level
 from nnp_uq.errors import TrainingError
-from nnp_uq.model.architecture import PRESETS, Preset, correction_of
+from nnp_uq.model.architecture import PRESETS, Preset
 from nnp_uq.model.estimators import CountedEvidence, LearnedEvidence
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
@@ -28,7 +29,7 @@ from nnp_uq.training.preparation import with_fitted_offsets
 from nnp_uq.training.scoring import calibrated, for_elements, name_of, with_evidence
 from nnp_uq.training.settings import OptimiserSettings
 from nnp_uq.training.split import choose_replay, spread
-from nnp_uq.training.trainer import Trainer, new_potential
+from nnp_uq.training.trainer import Trainer, new_correction, new_potential
 from nnp_uq.uncertainty.calibration import Score
 
 log = logging.getLogger(__name__)
@@ -36,9 +37,8 @@ log = logging.getLogger(__name__)
 # Older trials describe a model that no longer exists.
 _TRIALS_KEPT = 20
 _WARM_UP_STEPS = 10
-# A frame counts as learned when its force error is within this factor of the replay set's.
-_LEARNED = 3.0
-_MAX_ROUNDS = 3
+# This share of an update is on the replay set alone, while the reference runs.
+_REHEARSED = 0.3
 # Several labels at once get more steps than one, up to this many times.
 _MAX_EFFORT = 10
 # A frame that overfills a batch teaches more in a step, and gets fewer, down to this share.
@@ -58,7 +58,7 @@ _GENTLE = 0.1
 
 
 class LearningSettings(OptimiserSettings):
-    steps: int = Field(400, ge=1)  # per update
+    steps: int = Field(280, ge=1)  # per update
     rate: float = Field(8e-3, gt=0)
     batch_atoms: int = Field(27, ge=1)
     # In a batch of one or two frames, a larger energy term drowns the forces' gradient.
@@ -82,9 +82,10 @@ def untrained_model(
     if start is not None and base is None:
         members = start.members
     else:
-        shape = PRESETS[settings.preset] if base is None else correction_of(base.shape)
-        targets = frames if base is None else Evaluator(base, backend, device).residuals(frames)
-        members = [new_potential(shape, targets, seed)]
+        members = [new_potential(PRESETS[settings.preset], frames, seed)]
+        if base is not None:
+            residuals = Evaluator(base, backend, device).residuals(frames)
+            members = [new_correction(base.members[0], residuals, seed)]
         assert isinstance(members[0].estimator, CountedEvidence)
         members[0].estimator.guess_head()
     members = [for_elements(member, elements) for member in members]
@@ -135,7 +136,7 @@ class Updater:
         self._backend: BackendName = backend
         self._trainers: list[Trainer] = []
         self._rate = settings.rate * (_GENTLE if evaluator.model.held_out else 1)
-        self._least_held_out = math.inf
+        self._least_held_out, self._rehearsed = math.inf, 0
 
     def update(self, new: Sequence[Frame], trials: Sequence[Score]) -> Model:
         """Learn `new`, on which the model scored `trials`. The evaluator takes the result."""
@@ -154,6 +155,27 @@ class Updater:
         model = replace(model, replay=self._replay(frames), trials=kept, history=history)
         evaluator.use(model)
         return model
+
+    def rehearsal(self, atoms: int) -> Callable[[], None]:
+        """The start of the update for a frame of that size. It needs no label or evaluator."""
+        model = self.evaluator.model
+        examples, steps = (
+            self._examples(model, model.replay),
+            int(_REHEARSED * self._steps([atoms])),
+        )
+        random = np.random.default_rng([self.seed, model.history.updates, 1])
+
+        def rehearse() -> None:
+            trainers, self._trainers = self._ready(model), []  # If it fails, they are spoiled.
+            with suppress(TrainingError):
+                for trainer in trainers:
+                    stream = shuffled(examples, random)
+                    for step in range(steps):
+                        batch = take(stream, self.settings.batch_atoms)
+                        trainer.step(batch, self._rate * min((step + 1) / _WARM_UP_STEPS, 1))
+                self._trainers, self._rehearsed = trainers, steps
+
+        return rehearse
 
     def forget(self, wrong: Sequence[Frame]) -> Model:
         """Take these frames out of the replay set, and learn the others anew."""
@@ -214,28 +236,31 @@ class Updater:
             self._rate = min(max(self._rate / _RECOVERY, _GENTLE * full), self._rate * _RECOVERY)
 
     def _learn(self, model: Model, new: Sequence[Frame], random: np.random.Generator) -> Errors:
-        self._trainers = self._trainers or [
+        self._trainers = self._ready(model)
+        fresh, old = self._examples(model, new), self._examples(model, model.replay)
+        done, self._rehearsed = self._rehearsed, 0
+        for trainer in self._trainers:
+            self._train(trainer, fresh, old, self._steps([*map(len, new)]), done, random)
+        pairs = zip(self._trainers, model.members, strict=True)
+        self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
+        return self._errors(model, new)
+
+    def _ready(self, model: Model) -> list[Trainer]:
+        trainers = self._trainers or [
             Trainer(for_elements(member, model.elements), self.settings, self._source)
             for member in model.members
         ]
-        fresh, old = (
-            to_examples(
-                self.evaluator.less_base(frames), model.shape.cutoff, model.offsets.energies
-            )
-            for frames in (new, model.replay)
-        )
-        share = np.clip(self.settings.batch_atoms / np.mean(list(map(len, new))), _LEAST_EFFORT, 1)
-        steps = math.ceil(self.settings.steps * share) * min(len(new), _MAX_EFFORT)
-        for _ in range(_MAX_ROUNDS):
-            for trainer in self._trainers:
-                trainer.set_binding(model.offsets)
-                self._train(trainer, fresh, old, steps, random)
-            pairs = zip(self._trainers, model.members, strict=True)
-            self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
-            errors = self._errors(model, new)
-            if not old or errors.new < _LEARNED * max(errors.old, errors.held_out):
-                break
-        return errors
+        for trainer in trainers:
+            trainer.set_binding(model.offsets)
+        return trainers
+
+    def _examples(self, model: Model, frames: Sequence[Frame]) -> list[Example]:
+        targets = self.evaluator.less_base(frames)
+        return to_examples(targets, model.shape.cutoff, model.offsets.energies)
+
+    def _steps(self, sizes: Sequence[int]) -> int:
+        share = np.clip(self.settings.batch_atoms / np.mean(sizes), _LEAST_EFFORT, 1)
+        return math.ceil(self.settings.steps * share) * min(len(sizes), _MAX_EFFORT)
 
     def _train(
         self,
@@ -243,15 +268,18 @@ class Updater:
         fresh: list[Example],
         old: list[Example],
         steps: int,
+        rehearsed: int,
         random: np.random.Generator,
     ) -> None:
         newest, everything = shuffled(fresh, random), shuffled(old + fresh, random)
-        atoms = self.settings.batch_atoms
-        for step in range(steps):
+        atoms, left = self.settings.batch_atoms, max(steps - rehearsed, 1)
+        for step in range(left):
             # A new frame in every second batch: often enough to learn it, not to be ruled by it.
             batch = [] if step % 2 else [next(newest)]
-            batch += take(everything, atoms - sum(example.size for example in batch))
-            trainer.step(batch, self._rate * min((step + 1) / _WARM_UP_STEPS, 1 - step / steps))
+            if (room := atoms - sum(example.size for example in batch)) > 0:
+                batch += take(everything, room)
+            warmth = (rehearsed + step + 1) / _WARM_UP_STEPS
+            trainer.step(batch, self._rate * min(warmth, 1 - step / left))
 
     def _errors(self, model: Model, new: Sequence[Frame]) -> Errors:
         watched = (spread(model.replay, _WATCHED), spread(model.held_out, _WATCHED), new)

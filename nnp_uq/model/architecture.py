@@ -31,4 +31,6 @@ PRESETS: dict[str, Architecture] = {
 
 def correction_of(base: Architecture) -> Architecture:
     """The gap between two levels of theory is small and smooth, and the base has the core."""
-    return Architecture(cutoff=base.cutoff, degrees=(2,), hidden=32, wall=0)
+    return base.model_copy(
+        update={"degrees": base.degrees[:1], "wall": 0.0, "estimator": "counted"}
+    )

@@ -94,7 +94,9 @@ def errors_against_uncertainty(series: Sequence[Series], tolerance: float | None
 
 def time_spent(seconds: Mapping[str, float], rest: str) -> Chart:
     parts = {
-        name: seconds[name] for name in ("reference", "training", "walking") if name in seconds
+        name: seconds[name]
+        for name in ("reference", "teacher", "training", "walking")
+        if name in seconds
     }
     if "total" in seconds:
         parts[rest] = max(seconds["total"] - sum(parts.values()), 0.0)

@@ -21,6 +21,7 @@ _KINDS = {
     "given": Kind("given structure", "given structures", "that you asked to have labelled"),
     "start": Kind("starting structure", "starting structures", "the first that a new model learns"),
     "rattled": Kind("rattled copy", "rattled copies", "of the start, shaken to teach a new model"),
+    "explored": Kind("explored structure", "explored structures", "that the teacher chose"),
     "handoff": Kind("hand-off", "hand-offs", "steps too uncertain to trust", charts.ORANGE),
     "spot": Kind("spot check", "spot checks", "trusted steps, drawn at random", charts.GREEN),
     "confirm": Kind("confirmation", "confirmations", "that the script asked for", charts.BLUE),
@@ -39,8 +40,10 @@ def kind_of(purpose: str) -> Kind:
     return _KINDS.get(purpose, Kind(purpose, purpose, ""))
 
 
-def calls_table(calls: Mapping[str, int], audit_calls: int = 0) -> list[Calls]:
-    """The total comes first, and is the sum of the rest."""
+def calls_table(
+    calls: Mapping[str, int], audit_calls: int = 0, teacher_calls: int = 0
+) -> list[Calls]:
+    """The total comes first, and is the sum of the rest. The teacher's stand apart."""
     counts = {purpose: count for purpose, count in {**calls, "audit": audit_calls}.items() if count}
     if not (total := sum(counts.values())):
         return []
@@ -49,6 +52,8 @@ def calls_table(calls: Mapping[str, int], audit_calls: int = 0) -> list[Calls]:
     for purpose, count in sorted(counts.items(), key=lambda item: -item[1]):
         kind = kind_of(purpose)
         rows.append(Calls(count, kind.one if count == 1 else kind.many, kind.meaning))
+    if teacher_calls:
+        rows.append(Calls(teacher_calls, "teacher calls", "cheap, and kept apart", is_total=True))
     return rows
 
 

@@ -77,7 +77,7 @@ def _result(
         f"{settings['tolerance']:g} eV/Å.",
         _figures([each for each in rounds if each["force_rmse"] is not None]),
         details,
-        calls_table(summary["calls"]),
+        calls_table(summary["calls"], teacher_calls=summary.get("teacher_calls", 0)),
         _next_step(folder, settings, summary),
         _TERMS,
     )

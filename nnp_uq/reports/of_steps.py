@@ -1,8 +1,12 @@
 """The report of an `md` run, up to its last checkpoint, or of a script's force calls."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
+
+import numpy as np
+from ase import Atoms
 
 from nnp_uq.data.records import Label
 from nnp_uq.data.xyz import parse_xyz_frame
@@ -11,6 +15,7 @@ from nnp_uq.reports import charts, thinning
 from nnp_uq.reports.charts import Axis, Chart, Point, Series
 from nnp_uq.reports.content import Content, Opening
 from nnp_uq.reports.labels import Placed, by_purpose, errors_chart
+from nnp_uq.reports.of_regions import in_its_box, places_charts
 from nnp_uq.reports.result_of_steps import result_of
 from nnp_uq.reports.shots import Shot, force_errors
 from nnp_uq.reports.step_table import Step, boil_down
@@ -38,6 +43,7 @@ def steps_content(folder: RunFolder, settings: Mapping[str, Any]) -> Content:
         [
             run.timeline(),
             errors_chart(run.labels, tolerance),
+            *places_charts(run.boxes(run.places)),
             run.checks_chart(tolerance),
             run.learning_curve(tolerance),
             charts.time_spent(summary.seconds, "dynamics"),
@@ -56,22 +62,43 @@ class _Run:
         self.axis = Axis("step", is_count=True) if is_script else Axis("time", "ps")
         self.pace = 1 if is_script else settings["timestep"] / 1000
         self.table = boil_down(folder.records(last), last, self.interval, thinning.MOST_POINTS)
-        self.by_step = dict(sorted(dict(self._of_steps(folder.read_labels())).items()))
-        self.labels = list(self.by_step.values())
+        self.labels = [
+            placed for _, placed in sorted(dict(self._of_steps(folder.read_labels())).items())
+        ]
+        self.by_step = {e.label.query.step: e for e in self.labels if not e.label.query.region}
         self.checks = [each for each in self.labels if each.label.query.purpose in _RANDOM]
         self.unlabelled = [step for step in self.table.saved if step.number not in self.by_step]
         start = parse_xyz_frame(first[1], str(folder.trajectory))
         self.room = room_for_frames(max([len(start), *(len(e.label.frame) for e in self.labels)]))
         self.constraints = [] if is_script else start.constraints
+        self.places = self._places([each for each in self.labels if each.label.query.region])
 
-    def _of_steps(self, labels: Sequence[Label]) -> Iterator[tuple[int, Placed]]:
+    def _places(self, regions: Sequence[Placed]) -> dict[str, tuple[Placed, str]]:
+        """By name, each with the text of the saved frame that is nearest in time."""
+        saved = np.array([step.number for step in self.table.saved])
+        nearest = [int(saved[np.abs(saved - (e.label.query.step or 0)).argmin()]) for e in regions]
+        frames = self.folder.saved_frames(max(nearest, default=-1))
+        texts = {step: text for step, text in frames if step in nearest}
+        return {
+            e.name: (e, texts[step])
+            for e, step in zip(regions, nearest, strict=True)
+            if step in texts
+        }
+
+    def boxes(self, names: Iterable[str]) -> Iterator[tuple[Placed, Atoms]]:
+        parsed = lru_cache(1)(parse_xyz_frame)
+        for placed, text in (self.places[name] for name in names if name in self.places):
+            yield placed, parsed(text, str(self.folder.trajectory))
+
+    def _of_steps(self, labels: Sequence[Label]) -> Iterator[tuple[tuple[int, int], Placed]]:
         """A step that a kill made the run repeat may have two labels. The later is the run's."""
         for label in labels:
             step, purpose = label.query.step, label.query.purpose
             if step is None or not label.is_in_use or purpose in ("rattled", "check"):
                 continue
             if step in self.table.answered or (purpose == "audit" and step <= self.last):
-                yield step, Placed(label, f"step {step:,} (label {label.row})", step * self.pace)
+                key = step, label.row if label.query.region else 0
+                yield key, Placed(label, f"step {step:,} (label {label.row})", step * self.pace)
 
     def _point(self, step: Step, height: float) -> Point:
         placed, at = self.by_step.get(step.number), step.number * self.pace
@@ -88,6 +115,7 @@ class _Run:
         shots = {each.name: each.shot() for each in labels}
         for shot in shots.values():  # A label of format 1 does not know which atoms were fixed.
             shot.atoms.set_constraint(shot.atoms.constraints or self.constraints)
+        shots |= {each.name: in_its_box(each, box) for each, box in self.boxes(list(shots))}
         shots |= {shot.name: shot for shot in self._saved(steps, labels)}
         return sorted(shots.values(), key=lambda s: s.at), self._opening(shots, tolerance)
 

@@ -17,6 +17,10 @@ _TERMS = (
     "one that the model was sure enough of to take. A step is over the tolerance if the force on "
     "any free atom is off by more."
 )
+_OF_REGIONS = (
+    " Here the reference saw only regions that were cut from the box, the model took every step, "
+    "and the tolerance is for each atom."
+)
 
 
 def result_of(folder: RunFolder, settings: Mapping[str, Any], summary: Summary) -> Result:
@@ -39,9 +43,9 @@ def result_of(folder: RunFolder, settings: Mapping[str, Any], summary: Summary) 
         *_headline(summary, conclusion),
         _figures(accuracy) if accuracy else [],
         [sentence for sentence in details if sentence],
-        calls_table(summary.calls, summary.audit_calls),
+        calls_table(summary.calls, summary.audit_calls, summary.teacher_calls),
         advised if is_script else _repair(folder, settings, summary, conclusion) or advised,
-        _TERMS,
+        _TERMS + (_OF_REGIONS if settings.get("region_atoms") else ""),
     )
 
 
@@ -69,7 +73,8 @@ def _figures(accuracy: Accuracy) -> list[Figure]:
     energy = accuracy.energy_rmse, accuracy.energy_rmse_interval
     # A share foretold from a few checks can be tiny, and far surer to the eye than it is.
     ends = dict.fromkeys(two_digits(100 * end) for end in accuracy.missed_share_interval)
-    share = f"95% interval of the share of trusted steps that miss {accuracy.tolerance:g} eV/Å"
+    what = "atoms" if accuracy.per_atom else "trusted steps"
+    share = f"95% interval of the share of {what} that miss {accuracy.tolerance:g} eV/Å"
     return [
         rmse("Force RMSE", *force, "meV/Å", "Root-mean-square error of a component"),
         rmse("Energy RMSE", *energy, "meV/atom", "Against the reference"),

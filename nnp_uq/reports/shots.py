@@ -10,6 +10,7 @@ from ase.geometry import wrap_positions
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.reports.thinning import MOST_ATOMS
 
+REST_OF_BOX = "rest of the box"  # the class of what is in no region
 NUMBERS = ("epistemic", "aleatoric", "error", "class_uncertainty")
 
 
@@ -19,6 +20,7 @@ class Shot:
     at: float  # on the timeline
     remark: str
     atoms: Atoms  # whose arrays hold what it can be coloured by
+    focus: int | None = None  # the atom to mark, if not the most uncertain
 
     @classmethod
     def of(cls, name: str, at: float, remark: str, atoms: Atoms, **columns: Any) -> Self:
@@ -35,13 +37,15 @@ class Shot:
         if column not in self.atoms.arrays or not len(free):
             return None
         values = self.atoms.arrays[column]
-        atom = int(free[values[free].argmax()])
+        atom = int(free[values[free].argmax()]) if self.focus is None else self.focus
         return atom, float(values[atom])
 
     def for_page(self, classes: list[str]) -> dict[str, Any]:
         atoms, arrays = self.atoms, self.atoms.arrays
         worst = {name: found[0] for name in NUMBERS if (found := self.worst(name))}
         ranks = arrays.get("epistemic", np.zeros(len(atoms))).copy()
+        if self.focus is not None:
+            ranks[arrays["class"] != REST_OF_BOX] = np.inf
         ranks[list(worst.values())] = np.inf
         kept = np.sort(np.argsort(-ranks)[:MOST_ATOMS])
         columns = {name: _rounded(arrays[name][kept]) for name in NUMBERS if name in arrays}

@@ -19,7 +19,7 @@ class Step(NamedTuple):
 class StepTable:
     peaks: list[Step]  # of each stretch
     saved: list[Step]  # those in the trajectory
-    answered: set[int]  # by the reference
+    answered: set[int]  # by the reference, whole or through regions
 
 
 def boil_down(records: Iterable[StepRecord], last: int, interval: int, points: int) -> StepTable:
@@ -32,6 +32,6 @@ def boil_down(records: Iterable[StepRecord], last: int, interval: int, points: i
         peaks[stretch] = max(peaks.get(stretch, step), step)
         if step.number % interval == 0:
             saved.append(step)
-        if not step.is_accepted:
+        if not step.is_accepted or record.purpose:
             answered.add(step.number)
     return StepTable(list(peaks.values()), saved, answered)

@@ -17,14 +17,13 @@ from nnp_uq.data.level import Level
 from nnp_uq.data.plausibility import is_charged, isolated_energies
 from nnp_uq.data.store import fingerprint, level_of_files
 from nnp_uq.errors import InputError
-from nnp_uq.model.architecture import correction_of
 from nnp_uq.model.file import load_model
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.training.scoring import fit_offsets, for_elements
 from nnp_uq.training.settings import TrainSettings
 from nnp_uq.training.split import MAX_HELD_OUT, hold_out, spread
-from nnp_uq.training.trainer import new_potential, set_binding
+from nnp_uq.training.trainer import new_correction, new_potential, set_binding
 from nnp_uq.uncertainty.calibration import Score
 
 log = logging.getLogger(__name__)
@@ -87,9 +86,7 @@ def as_correction(job: Job, base: Model, settings: TrainSettings) -> Job:
     model, hardware = job.model, settings.one_pass
     targets = Evaluator(base, *hardware).residuals(job.training)
     members = [
-        for_elements(
-            new_potential(correction_of(base.shape), targets, settings.seed + i), model.elements
-        )
+        for_elements(new_correction(base.members[0], targets, settings.seed + i), model.elements)
         for i in range(len(model.members))
     ]
     lone = {z: energy for z, energy in enumerate(model.offsets.isolated) if np.isfinite(energy)}

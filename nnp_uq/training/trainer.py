@@ -10,7 +10,7 @@ from torch import Tensor
 from nnp_uq.backends.hardware import threads_for
 from nnp_uq.data.frames import Frame
 from nnp_uq.errors import TrainingError
-from nnp_uq.model.architecture import Architecture
+from nnp_uq.model.architecture import Architecture, correction_of
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
@@ -35,6 +35,14 @@ def new_potential(shape: Architecture, frames: Sequence[Frame], seed: int) -> Po
     if forces := [frame.forces for frame in frames if frame.forces is not None]:
         size = np.sqrt(np.mean(np.concatenate(forces) ** 2))
         potential.network.energy_scale.fill_(float(np.clip(size, 0.2, 1.5)))
+    return potential
+
+
+def new_correction(base: Potential, residuals: Sequence[Frame], seed: int) -> Potential:
+    """It starts as the base's first layer, whose features are worth some labels."""
+    potential = new_potential(correction_of(base.network.shape), residuals, seed)
+    learned = dict(base.network.named_parameters()) | {"message_scale": base.network.message_scale}
+    potential.network.load_state_dict(learned, strict=False)
     return potential
 
 

@@ -22,6 +22,7 @@ _LOST = 1.0  # Å from any like atom, at which a translated one has no match
 # A cell of twice the volume is worth this much more mismatch, in Å².
 _WORTH_OF_SIZE = 0.15
 _MARGIN = 0.6  # Å beyond a face, from which atoms may fill a gap
+_CORE_DEPTH = 2.9  # Å from every face: no bond of such an atom crosses a seam
 _LEAST_SHARE = 0.1  # of an element that counts in a compound, and is no dopant
 
 
@@ -48,7 +49,7 @@ def cut_cell(matter: Matter, centre: int, most: int) -> tuple[Atoms, Region]:
     kept.sort()
     atoms = Atoms(near.numbers[kept], near.positions[kept], cell=cell, pbc=True)
     inner = depths(atoms.positions, cell)
-    core = inner > min(2 * SEAM, inner[0] - 1e-6)
+    core = inner > min(_CORE_DEPTH, inner[0] - 1e-6)
     spacing.push_apart(atoms, near.units[kept], inner < SEAM)
     atoms.translate(cell.sum(0) / 2)
     return atoms, Region(near.indices[kept], core)

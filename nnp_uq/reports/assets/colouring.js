@@ -29,7 +29,7 @@ const QUANTITIES = {
     name: "class",
     ranks: "class_uncertainty",
     worst: "Most uncertain class",
-    meaning: "The class is the kind of surroundings, among the examples, that an atom's resemble.",
+    meaning: "The class is the kind of surroundings, among the examples, that an atom's resemble. Of a region, it is the part.",
   },
   class_uncertainty: {
     name: "uncertainty of the class",
