@@ -95,6 +95,18 @@ class Loop:
         return self.learner.model if self.learner else None
 
     @property
+    def times(self) -> dict[str, float]:
+        """In seconds, by what they were spent on."""
+        times = {"reference": self.seconds, "training": self.learner.seconds if self.learner else 0}
+        if self.teacher is not None:
+            theirs = self.teacher.loop.times
+            times |= {
+                "teacher": theirs["reference"],
+                "training": times["training"] + theirs["training"],
+            }
+        return times
+
+    @property
     def evaluator(self) -> "Evaluator":
         assert self.learner is not None and self.learner.evaluator is not None
         return self.learner.evaluator
@@ -171,7 +183,7 @@ class Loop:
         self.verify()
         drawn = {"step": number, "chance": decision.chance, "wait": decision.wait}
         queries = [self.query(atoms, decision.purpose, region, **drawn) for atoms, region in cuts]
-        return list(map(_or_raise, [result for _, result in self.label(queries)]))
+        return list(map(or_raise, [result for _, result in self.label(queries)]))
 
     def _consulted(self, atoms: Atoms, number: int) -> "Prediction | None":
         """The prediction, once the teacher has taught the base what that doubts."""
@@ -236,7 +248,7 @@ class Loop:
 
     def label_one(self, query: Query) -> Label:
         ((_, result),) = self.label([query])
-        return _or_raise(result)
+        return or_raise(result)
 
     def label(self, queries: Sequence[Query]) -> Results:
         """Each query's index with its label, once that is on disk. None is computed twice."""
@@ -361,7 +373,7 @@ class Loop:
                 return None
             ((_, result),) = self.label([Query(atoms, "check")])
             # It is only compared with a known label, and that comparison names the fault best.
-            return (result.label if isinstance(result, Absurd) else _or_raise(result)).frame
+            return (result.label if isinstance(result, Absurd) else or_raise(result)).frame
 
         if self.learner is None or self.learner.is_verified:
             return False
@@ -380,7 +392,7 @@ class Loop:
         if self.policy is not None and self.policy.tolerance is not None:
             self.verify()
         if self.teacher is not None and self.model is not None and self.model.base is None:
-            self._dismiss_teacher("the model has learned the reference without one")
+            self.dismiss_teacher("the model has learned the reference without one")
         has_enough = self.model is not None or (
             self.ledger.rows >= FIRST_LABELS and not self.teacher
         )
@@ -412,8 +424,7 @@ class Loop:
     ) -> Iterator[Query]:
         """Test it, and label what it explores. The rattled copies that are left come back."""
         first, probe = next(rattled), next(rattled)
-        if reason := teacher.why_useless(self.label_one(probe)):
-            self._dismiss_teacher(reason)
+        if not self.vet_teacher(self.label_one(probe)):
             return chain([first], rattled)
         if (count := _FIRST_TAUGHT_LABELS - self.ledger.calls.total()) > 0:
             if self._is_box(atoms):
@@ -429,11 +440,17 @@ class Loop:
         """Others would serve as well, so a failure is passed over."""
         for _, result in list(self.label(queries)):
             if isinstance(result, Absurd) or self.caller.is_out_of_time:
-                _or_raise(result)
+                or_raise(result)
             elif isinstance(result, Failure):
                 log.warning("Skipping a rattled copy: %s", result.cause)
 
-    def _dismiss_teacher(self, reason: str) -> None:
+    def vet_teacher(self, probe: Label) -> bool:
+        """Whether it is kept, going by the reference's label of a structure that has forces."""
+        if self.teacher is not None and (reason := self.teacher.why_useless(probe)):
+            self.dismiss_teacher(reason)
+        return self.teacher is not None
+
+    def dismiss_teacher(self, reason: str) -> None:
         assert self.teacher is not None
         log.warning("The teacher is no help, so the run goes on without it: %s", reason)
         self.teacher.loop.close()
@@ -445,7 +462,7 @@ class Loop:
             self.teacher.loop.close()
 
 
-def _or_raise(result: Label | Failure) -> Label:
+def or_raise(result: Label | Failure) -> Label:
     if isinstance(result, Failure):
         raise ReferenceFailed(result.cause)
     return result

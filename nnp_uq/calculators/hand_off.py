@@ -28,12 +28,7 @@ class HandOffCalculator(Calculator):
 
     @property
     def seconds(self) -> dict[str, float]:
-        assert self.loop.learner is not None
-        seconds = {"reference": self.loop.seconds, "training": self.loop.learner.seconds}
-        if (teacher := self.loop.teacher) and teacher.loop.learner:
-            seconds["teacher"] = teacher.loop.seconds
-            seconds["training"] += teacher.loop.learner.seconds
-        return seconds
+        return self.loop.times
 
     def restore(self, atoms: Atoms, results: dict[str, Any]) -> None:
         self.atoms, self.results = atoms.copy(), results

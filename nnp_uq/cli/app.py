@@ -8,7 +8,7 @@ import sys
 import typer
 
 from nnp_uq import allocation
-from nnp_uq.cli import data, learn, md, models, seeing
+from nnp_uq.cli import data, learn, md, models, seeing, tasks
 from nnp_uq.cli.display import ConsoleHandler, say
 from nnp_uq.cli.options import FAILED, INTERRUPTED
 from nnp_uq.errors import NNPError
@@ -25,7 +25,12 @@ for command in (
     md.audit,
     md.exclude,
     learn.learn,
+    tasks.relax,
+    tasks.neb,
+    tasks.vibrations,
+    tasks.profile,
     seeing.report,
+    tasks.export,
     models.train,
     models.distil,
     models.evaluate,

@@ -60,6 +60,12 @@ def md(
     start_from: Annotated[
         Path | None, Option(help="Model of another level of theory, for the first weights.")
     ] = None,
+    restraints: Annotated[
+        list[str] | None,
+        Option(
+            "--restraint", help="Such as 'dihedral 0 1 2 3 at 90 stiffness 5'; repeat for more."
+        ),
+    ] = None,
     friction: Annotated[float | None, Option(help="Of Langevin, in 1/fs. Default: 0.01.")] = None,
     charge: options.Charge = None,
     spin: options.Spin = None,

@@ -21,6 +21,9 @@ Purpose = Literal[
     "confirm",  # a geometry at which the user wants the reference's word
     "audit",  # a saved frame, drawn at random afterwards
     "selected",  # by a round of `learn`
+    "search",  # on the way to a minimum or a saddle
+    "mode",  # a step along a vibration
+    "window",  # a frame of an umbrella window, to correct its free energy
     "check",  # a known label, computed again to test the level of theory
 ]
 Standing = Literal["good", "suspect", "excluded"]

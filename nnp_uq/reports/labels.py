@@ -28,6 +28,9 @@ _KINDS = {
     "selected": Kind(
         "selected frame", "selected frames", "the walkers' most uncertain", charts.BLUE
     ),
+    "search": Kind("step of the search", "steps of the search", "each the best guess so far"),
+    "mode": Kind("step along a mode", "steps along modes", "that correct the Hessian"),
+    "window": Kind("window's frame", "windows' frames", "that correct the free energy"),
     "check": Kind("repeat", "repeats", "of a known label, to test the level of theory"),
     "suspect": Kind("suspect result", "suspect results", "absurd, so kept aside and never used"),
     "audit": Kind(

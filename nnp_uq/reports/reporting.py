@@ -22,8 +22,10 @@ from nnp_uq.reports.content import Content
 from nnp_uq.reports.of_rounds import rounds_content
 from nnp_uq.reports.of_steps import steps_content
 from nnp_uq.reports.of_structures import structures_content
+from nnp_uq.reports.of_tasks import task_content
 from nnp_uq.reports.page import render
 from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.results import TASKS
 from nnp_uq.workflows.classify import Classifier
 
 Structures = PathLike | Atoms | Sequence[Atoms]
@@ -101,6 +103,8 @@ def _content(
         )
     elif folder is None or (settings := folder.read_settings()) is None:
         raise InputError(f"{source} is not a run folder: give one, or a model and structures")
+    elif settings["command"] in TASKS:
+        content = task_content(folder, settings)
     elif settings["command"] == "learn":
         content = rounds_content(folder, settings)
     else:

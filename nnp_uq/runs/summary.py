@@ -8,6 +8,7 @@ from typing import Any, Literal
 from nnp_uq.active.ledger import calls_by_purpose
 from nnp_uq.formats import FORMAT_VERSION
 from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.results import TASKS
 from nnp_uq.runs.tally import Audit, Familiarity, Tally
 from nnp_uq.uncertainty.accuracy import Accuracy
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE, Verdict
@@ -83,7 +84,7 @@ def summary_of(folder: RunFolder, audit: Audit | None = None) -> Summary:
 
 def current_summary(folder: RunFolder) -> dict[str, Any]:
     """What summary.json of any run would hold, were it written now."""
-    if (folder.read_settings() or {}).get("command") == "learn":
+    if (folder.read_settings() or {}).get("command") in ("learn", *TASKS):
         values = folder.read_summary() | counted_calls(calls_by_purpose(folder.entries()))
     else:
         values = asdict(summary_of(folder))

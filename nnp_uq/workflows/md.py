@@ -15,6 +15,7 @@ from nnp_uq.calculators.hand_off import HandOffCalculator
 from nnp_uq.calculators.network import NNPCalculator
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.pairs import find_pairs
+from nnp_uq.data.restraints import Restraint
 from nnp_uq.data.state import State, declare
 from nnp_uq.data.structures import read_structures, starting_point
 from nnp_uq.executors.settings import ExecutorSettings
@@ -68,6 +69,7 @@ def _start_structure(settings: MDSettings) -> Atoms:
     with naming(str(settings.structure)):
         declare(atoms, State(settings.charge, settings.spin))
         find_pairs(atoms, cutoff=1.0)
+        atoms.constraints += [Restraint.parse(text, atoms) for text in settings.restraints or ()]
         check_structure(atoms, settings)
     return atoms
 

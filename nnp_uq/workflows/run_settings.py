@@ -73,6 +73,7 @@ class MDSettings(ReadSettings, DynamicsSettings, RegionSettings):
     teacher: NamedReference | None = None
     charge: int | None = None
     spin: int | None = Field(None, ge=0)
+    restraints: tuple[str, ...] | None = None  # such as "distance 0 1 at 2.5 stiffness 10"
     tolerance: float | None = Field(None, gt=0)  # eV/Å
     threshold: float | None = Field(None, ge=0)  # eV/Å
     spot_checks: float | None = Field(None, ge=0, le=1)  # share of the accepted steps

@@ -18,8 +18,8 @@ from nnp_uq.errors import InputError
 
 _BONDED = 1.2  # in sums of covalent radii
 # Their bonds are covalent. A metal's atom or ion stands by itself.
-_NON_METALS = symbols2numbers("HBCNOFSiPSClGeAsSeBrTeI")
-_WIDEST_BOND = 2 * _BONDED * covalent_radii[_NON_METALS].max()
+NON_METALS = symbols2numbers("HBCNOFSiPSClGeAsSeBrTeI")
+_WIDEST_BOND = 2 * _BONDED * covalent_radii[NON_METALS].max()
 
 
 class Surroundings(NamedTuple):
@@ -37,7 +37,7 @@ class Matter:
     def __init__(self, box: Atoms) -> None:
         self.box, self.positions = box, box.positions.copy()
         self.units, self.is_molecular = np.arange(len(box)), np.zeros(len(box), bool)
-        self.is_covalent = np.isin(box.numbers, _NON_METALS)
+        self.is_covalent = np.isin(box.numbers, NON_METALS)
         if self.is_covalent.any():
             self._find_molecules(np.flatnonzero(self.is_covalent))
 

@@ -1,0 +1,61 @@
+"""A run's trajectory as H5MD, for programs that analyse one."""
+
+import warnings
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from ase import Atoms, units
+
+from nnp_uq.data.xyz import parse_xyz_frame
+from nnp_uq.errors import InputError
+from nnp_uq.files import PathLike, check_output, replacing
+from nnp_uq.runs.folder import RunFolder
+
+_KJ_PER_MOLE = units.kJ / units.mol
+
+
+def export(source: PathLike, output: PathLike, *, overwrite: bool = False) -> Path:
+    """Positions, cell, velocities, forces and time, with the uncertainties as observables."""
+    if Path(output).suffix.lower() != ".h5md":
+        raise InputError(f"{output}: a trajectory's name must end in .h5md")
+    if (folder := RunFolder.of(source)) is None:
+        raise InputError(f"{source} is not a run folder")
+    settings, last = folder.read_settings("md") or {}, folder.read_tally().last_step
+    check_output(output, overwrite)
+    if last < 0:
+        raise InputError(f"{source} has taken no step yet")
+    try:
+        import h5py  # noqa: F401
+        from MDAnalysis import Universe
+        from MDAnalysis.coordinates.H5MD import H5MDWriter
+    except ImportError:
+        raise InputError('H5MD needs an extra: pip install ".[h5md]"') from None
+    texts = (text for step, text in folder.saved_frames(last) if not step % settings["interval"])
+    frames = (_upright(parse_xyz_frame(text, str(folder.trajectory))) for text in texts)
+    atoms = next(frames)
+    universe = Universe.empty(len(atoms), trajectory=True, velocities=True, forces=True)
+    with replacing(output) as scratch, warnings.catch_warnings(action="ignore"):
+        with H5MDWriter(str(scratch), len(atoms), creator="nnp-uq") as writer:
+            for atoms in chain([atoms], frames):
+                now = universe.trajectory.ts
+                now.dimensions = atoms.cell.cellpar() if atoms.pbc.any() else None
+                now.positions = atoms.positions
+                now.velocities = atoms.get_velocities() * 1000 * units.fs
+                now.forces = atoms.arrays["used_forces"] / _KJ_PER_MOLE
+                now.time = atoms.info["time_fs"] / 1000
+                now.data |= {name: atoms.arrays[name] for name in ("epistemic", "aleatoric")}
+                now.data |= {"step": atoms.info["step"], "atomic_numbers": atoms.numbers}
+                writer.write(universe)
+    return Path(output)
+
+
+def _upright(atoms: Atoms) -> Atoms:
+    """The library keeps a cell as lengths and angles, which fixes how it is turned."""
+    forces, turn = atoms.get_forces(apply_constraint=False), np.eye(3)
+    if atoms.pbc.any():
+        atoms.cell, turn = atoms.cell.complete().standard_form()
+    atoms.arrays["used_forces"] = forces
+    for name in ("positions", "momenta", "used_forces"):
+        atoms.arrays[name] = atoms.arrays[name] @ turn.T
+    return atoms

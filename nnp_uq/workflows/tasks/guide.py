@@ -1,0 +1,156 @@
+"""The surface on which a task searches: the best that is at hand, pinned to every label."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import Calculator, all_changes
+from ase.calculators.singlepoint import SinglePointCalculator
+
+from nnp_uq.active.loop import Loop
+from nnp_uq.calculators.network import changes_between
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.records import Label, Purpose, Query
+from nnp_uq.errors import InputError, ReferenceFailed
+from nnp_uq.workflows.tasks.interpolation import Distances, Interpolation
+
+log = logging.getLogger(__name__)
+
+_TEACHER_TRIES = 40  # for each label of the reference's
+_TELLING_FORCE = 0.3  # eV/Å, RMS: with less, a label cannot show whether a teacher is of use
+_TRUSTED = 1.5  # remoteness
+
+
+class Guide:
+    """Beneath lies a calibrated model, or else a teacher's labels, or else nothing."""
+
+    def __init__(
+        self, loop: Loop, shapes: Sequence[Atoms], lift: float, cell: bool = False
+    ) -> None:
+        self._loop, self._lift, self._distances = loop, lift, Distances(shapes, cell)
+        self.has_model = bool(loop.learner and loop.learner.is_calibrated and loop.knows(shapes[0]))
+        self._is_vetted = False
+        self._fit()
+
+    @property
+    def _teacher(self) -> Loop | None:
+        return self._loop.teacher.loop if self._loop.teacher and not self.has_model else None
+
+    @property
+    def labels(self) -> list[Label]:
+        return _in_use(self._loop)
+
+    def calculator(self) -> Calculator:
+        return _OnGuide(self)
+
+    def at(self, atoms: Atoms) -> tuple[float, np.ndarray, np.ndarray]:
+        """The energy, the forces, and the stress times the volume."""
+        energy, forces, virial = self._beneath(atoms)
+        own = self._pinned.at(atoms) if self._pinned else (0.0, 0.0, 0.0)
+        return energy + own[0], forces + own[1], virial + own[2]
+
+    def deviation(self, atoms: Atoms) -> float:
+        parts = [each.deviation(atoms) for each in (self._pinned, self._taught) if each]
+        return float(np.linalg.norm(parts))
+
+    def trusts(self, atoms: Atoms) -> bool:
+        nearest = self._taught or self._pinned
+        reach = _TRUSTED * (3 if self.has_model else 1)
+        return nearest is not None and nearest.remoteness(atoms) < reach
+
+    def proposed(self, propose: Callable[[], Atoms], precision: float) -> Atoms:
+        """With a teacher, ask that first, until its forces there are no surprise."""
+        for _ in range(_TEACHER_TRIES):
+            atoms = propose()
+            if self._taught is None:
+                break
+            expected = self._taught.at(atoms)[1]
+            if (label := self._of_teacher(atoms)) is not None:
+                moved = with_results(atoms, Frame(atoms, forces=label.frame.forces - expected))
+                if (
+                    self.trusts(atoms)
+                    and np.linalg.norm(moved.get_forces(), axis=1).max() < precision
+                ):
+                    break
+            self._fit()
+        return atoms
+
+    def label(self, atoms: Atoms, purpose: Purpose, stage: int) -> Label:
+        label = self._loop.label_one(self._loop.query(atoms.copy(), purpose, round=stage))
+        self._of_teacher(atoms)
+        if self._teacher and not self._is_vetted and np.std(label.frame.forces) > _TELLING_FORCE:  # type: ignore[arg-type]
+            self._is_vetted = self._loop.vet_teacher(label)
+        self._fit()
+        return label
+
+    def _of_teacher(self, atoms: Atoms) -> Label | None:
+        if (teacher := self._teacher) is None:
+            return None
+        try:
+            teacher.check([Frame(atoms, origin="")])
+            teacher.open()
+            return teacher.label_one(Query(atoms.copy(), "search"))
+        except (InputError, ReferenceFailed) as error:
+            self._loop.dismiss_teacher(str(error))
+            return None
+
+    def _beneath(self, atoms: Atoms) -> tuple[float, np.ndarray, np.ndarray]:
+        if self._taught is not None:
+            return self._taught.at(atoms)
+        if not self.has_model:
+            return 0.0, np.zeros((len(atoms), 3)), np.zeros(6)
+        said = self._loop.evaluator.predict_known(atoms)
+        return (
+            said.energy,
+            said.forces,
+            atoms.cell.volume * (np.zeros(6) if said.stress is None else said.stress),
+        )
+
+    def _fit(self) -> None:
+        taught = [each.frame for each in _in_use(self._teacher)] if self._teacher else []
+        self._taught = Interpolation(self._distances, taught, self._lift) if taught else None
+        frames = []
+        for frame in (label.frame for label in self.labels):
+            energy, forces, virial = self._beneath(frame.atoms)
+            frames.append(frame.less(energy, forces, virial / (frame.atoms.cell.volume or 1)))
+        lift = 0.0 if self._taught or self.has_model else self._lift
+        self._pinned = Interpolation(self._distances, frames, lift) if frames else None
+
+
+def _in_use(loop: Loop) -> list[Label]:
+    """A test of the level of theory is of another structure, and a rattled copy far off."""
+    labels = loop.ledger.store.labels() if loop.ledger.exists else []
+    return [e for e in labels if e.is_in_use and e.query.purpose not in ("check", "rattled")]
+
+
+class _OnGuide(Calculator):
+    implemented_properties = ["energy", "free_energy", "forces", "stress"]  # noqa: RUF012
+
+    def __init__(self, guide: Guide) -> None:
+        super().__init__()
+        self._guide = guide
+
+    def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
+        return changes_between(self.atoms, atoms)
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] = ("energy",),
+        system_changes: Sequence[str] = all_changes,
+    ) -> None:
+        super().calculate(atoms, properties, system_changes)
+        assert self.atoms is not None
+        energy, forces, virial = self._guide.at(self.atoms)
+        stress = virial / (self.atoms.cell.volume or 1)
+        self.results = Frame(self.atoms, energy, forces, stress).results()
+
+
+def with_results(like: Atoms, frame: Frame) -> Atoms:
+    """The frame's geometry and labels, with the other's constraints and all else."""
+    atoms = like.copy()
+    atoms.set_cell(frame.atoms.cell, apply_constraint=False)
+    atoms.set_positions(frame.atoms.positions, apply_constraint=False)
+    atoms.calc = SinglePointCalculator(atoms, **frame.results())
+    return atoms

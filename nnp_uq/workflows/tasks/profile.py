@@ -1,0 +1,242 @@
+"""A free energy along a coordinate: umbrella sampling with the model, corrected by the reference."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from ase import Atoms, units
+from pydantic import Field
+
+from nnp_uq.active.checks import CheckPlan
+from nnp_uq.active.first_labels import fitting_timestep
+from nnp_uq.active.policy import Policy
+from nnp_uq.calculators.hand_off import HandOffCalculator
+from nnp_uq.calculators.network import NNPCalculator
+from nnp_uq.data.restraints import Coordinate, Restraint
+from nnp_uq.errors import BlowUp, InputError
+from nnp_uq.executors.child import Failure
+from nnp_uq.executors.executor import Task as Work
+from nnp_uq.files import PathLike, write_text
+from nnp_uq.model.model import Model
+from nnp_uq.training.split import spread
+from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
+from nnp_uq.workflows.dynamics import Dynamics, degrees_of_freedom, start_momenta
+from nnp_uq.workflows.limits import Ground
+from nnp_uq.workflows.run_settings import DynamicsSettings
+from nnp_uq.workflows.tasks.free_energy import Window, joined
+from nnp_uq.workflows.tasks.relax import check_movable
+from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
+
+log = logging.getLogger(__name__)
+
+_LEARNING, _SAMPLING = range(2)  # stages
+_LEARNING_STEPS, _DRAGGED = 800, 0.3  # in each window; the share in which its centre moves there
+_INTERVAL, _DISCARDED = 5, 0.1  # steps between samples; the share of them that settles
+_FRICTION = 0.02  # 1/fs
+_WIDTH = 0.4  # of a window's thermal spread, in spacings
+_SPACINGS = {False: 0.12, True: 12.0}  # the usual, in Å and in degrees
+_UNFAMILIAR = 0.05  # share of a window's samples
+
+
+class ProfileSettings(TaskSettings):
+    coordinate: str
+    range: tuple[float, float]  # Å or degrees
+    temperature: float = Field(gt=0)  # K
+    windows: int | None = Field(None, ge=2, le=1000)
+    stiffness: float | None = Field(None, gt=0)  # eV/Å² or eV/rad²
+    steps: int = Field(20_000, ge=200)  # of sampling, in each window
+    timestep: float | None = Field(None, gt=0, le=50)  # fs
+    checks: int = Field(10, ge=3)  # labels that correct each window
+    tolerance: float = Field(DEFAULT_TOLERANCE, gt=0)  # eV/Å, while it learns
+    max_calls: int = Field(2000, ge=0)
+
+
+@dataclass(frozen=True)
+class ProfileSummary(TaskSummary):
+    barrier: float | None = None  # from the lowest point to the highest
+    barrier_error: float | None = None
+    coordinate: list[float] = field(default_factory=list)
+    free_energy: list[float] = field(default_factory=list)
+    error: list[float] = field(default_factory=list)  # one standard error
+    uncorrected: list[float] = field(default_factory=list)  # the model's own
+
+
+def profile(structure: Structure, output: PathLike, **settings: Any) -> ProfileSummary:
+    """Run, or resume, it in the folder `output`. `ProfileSettings` lists the keywords."""
+    task = Task("profile", ProfileSettings, [structure], output, settings)
+    chosen = task.settings
+    check_movable(task.structures[0])
+    _restraints(chosen, task.structures[0])
+    fixed = ["coordinate", "range", "temperature", "windows", "stiffness", "timestep", "steps"]
+    policy = Policy(None, chosen.tolerance, CheckPlan(0.0))
+    return task.run(_work, ProfileSummary, [*fixed, "checks"], policy, chosen.temperature)
+
+
+def _restraints(settings: ProfileSettings, atoms: Atoms) -> list[Restraint]:
+    coordinate, (low, high) = Coordinate.parse(settings.coordinate), sorted(settings.range)
+    coordinate.check(atoms, low, high)
+    if low == high:
+        raise InputError("the range needs two different ends")
+    count = (
+        settings.windows or max(math.ceil((high - low) / _SPACINGS[coordinate.is_angular]), 2) + 1
+    )
+    centres, spacing = np.linspace(low, high, count, retstep=True)
+    spread = _WIDTH * spacing * coordinate.unit
+    stiffness = settings.stiffness or units.kB * settings.temperature / spread**2
+    return [Restraint(coordinate, centre, stiffness) for centre in centres.tolist()]
+
+
+def _work(task: Task[ProfileSettings]) -> dict[str, Any]:
+    settings, (start,) = task.settings, task.structures
+    restraints = _restraints(settings, start)
+    dynamics = DynamicsSettings(
+        steps=settings.steps,
+        temperature=settings.temperature,
+        timestep=settings.timestep or fitting_timestep(start),
+        friction=_FRICTION,
+    )
+    starts = _learned(task, restraints, dynamics)
+    samples = _sampled(task, restraints, dynamics, starts)
+    chosen = [_restored(start, positions) for each in samples for positions in each["frames"]]
+    labels = iter(task.label_all(chosen, "window", _SAMPLING))
+    windows = [
+        Window(
+            restraint,
+            own["values"],
+            np.array([next(labels).frame.energy - e for e in own["energies"]]),
+        )
+        for restraint, own in zip(restraints, samples, strict=True)
+    ]
+    result = joined(windows, settings.temperature)
+    result["warnings"] += [
+        f"{own['unfamiliar']:.0%} of the window at {restraint.centre:g} was unfamiliar to the model"
+        for restraint, own in zip(restraints, samples, strict=True)
+        if own["unfamiliar"] > _UNFAMILIAR
+    ]
+    for warning in result["warnings"]:
+        log.warning("%s", warning)
+    rows = zip(result["coordinate"], result["free_energy"], result["error"], strict=True)
+    lines = ["coordinate,free_energy,error", *(",".join(f"{v:.6g}" for v in row) for row in rows)]
+    write_text(task.folder.path / "profile.csv", "\n".join(lines) + "\n")
+    return result
+
+
+def _restored(like: Atoms, positions: np.ndarray) -> Atoms:
+    atoms = like.copy()
+    atoms.positions = positions
+    return atoms
+
+
+def _learned(
+    task: Task[ProfileSettings], restraints: list[Restraint], dynamics: DynamicsSettings
+) -> list[Atoms]:
+    """Go through the windows with the hand-off, outward from the start. Each one's last frame."""
+    (start,), coordinate = task.structures, restraints[0].coordinate
+    value = coordinate.of(start)[0]
+    nearest = int(np.argmin([abs(coordinate.gap(value, each.centre)) for each in restraints]))
+    ends: dict[int, Atoms] = {}
+
+    def learn(index: int, atoms: Atoms) -> dict[str, Any]:
+        atoms, restraint = atoms.copy(), restraints[index]
+        atoms.calc = HandOffCalculator(task.loop)
+        moving = Restraint(coordinate, restraint.centre, restraint.stiffness)
+        gap, steps = (
+            coordinate.gap(coordinate.of(atoms)[0], restraint.centre),
+            min(_LEARNING_STEPS, dynamics.steps),
+        )
+
+        def drag(step: int) -> None:
+            task.check_time()
+            moving.centre = restraint.centre + gap * max(1 - step / (_DRAGGED * steps), 0)
+
+        drag(0)
+        _run(atoms, moving, dynamics, steps, (task.settings.seed, _LEARNING, index), drag)
+        return {"positions": atoms.positions}
+
+    for index in (*range(nearest, len(restraints)), *range(nearest - 1, -1, -1)):
+        before = ends.get(index - 1 if index > nearest else index + 1, start)
+        kept = task.kept(f"learned-{index}", partial(learn, index, before))
+        ends[index] = _restored(start, kept["positions"])
+    return [ends[index] for index in range(len(restraints))]
+
+
+def _sampled(
+    task: Task[ProfileSettings],
+    restraints: list[Restraint],
+    dynamics: DynamicsSettings,
+    starts: list[Atoms],
+) -> list[dict[str, Any]]:
+    """With one model, which learns nothing more until all are done."""
+    settings, loop = task.settings, task.loop
+    missing = [index for index in range(len(starts)) if not task.has_kept(f"sampled-{index}")]
+    if missing:
+        loop.start(starts[0])
+        assert loop.policy is not None
+        common = loop.evaluator.model.stripped(), settings, dynamics, loop.policy.threshold
+        work = (Work(partial(_sample, *common, i, starts[i], restraints[i])) for i in missing)
+        for place, result in loop.caller.executor.run(work, len(missing)):
+            if isinstance(result, Failure):
+                centre = restraints[missing[place]].centre
+                raise BlowUp(f"the window at {centre:g} failed: {result.cause}")
+            task.kept(f"sampled-{missing[place]}", result.copy)
+            task.check_time()
+    return [task.kept(f"sampled-{index}", dict) for index in range(len(starts))]
+
+
+def _sample(
+    model: Model,
+    settings: ProfileSettings,
+    dynamics: DynamicsSettings,
+    threshold: float,
+    index: int,
+    atoms: Atoms,
+    restraint: Restraint,
+) -> dict[str, Any]:
+    atoms.calc = calculator = NNPCalculator(model, backend=settings.backend, device=settings.device)
+    sampled = range(round(_DISCARDED * dynamics.steps), dynamics.steps + 1, _INTERVAL)
+    checked, values, doubts, frames, energies = (
+        set(spread(sampled[::-1], settings.checks)),
+        [],
+        [],
+        [],
+        [],
+    )
+
+    def note(step: int) -> None:
+        if step in sampled:
+            values.append(restraint.coordinate.of(atoms)[0])
+            doubts.append(calculator.results["epistemic"].max())
+        if step in checked:
+            frames.append(atoms.get_positions())
+            energies.append(calculator.results["energy"])
+
+    _run(atoms, restraint, dynamics, dynamics.steps, (settings.seed, _SAMPLING, index), note)
+    arrays = {
+        "values": np.array(values),
+        "frames": np.array(frames),
+        "energies": np.array(energies),
+    }
+    return arrays | {"unfamiliar": float(np.mean(np.array(doubts) > 2 * threshold))}
+
+
+def _run(
+    atoms: Atoms,
+    restraint: Restraint,
+    settings: DynamicsSettings,
+    steps: int,
+    seed: tuple[int, ...],
+    after: Callable[[int], None],
+) -> None:
+    atoms.constraints = [*atoms.constraints, restraint]
+    random, ground = np.random.default_rng(seed), Ground(settings, atoms)
+    start_momenta(atoms, settings, random)
+    dynamics = Dynamics(atoms, settings, random, degrees_of_freedom(atoms, settings))
+    for step in range(1, steps + 1):
+        earlier = atoms.get_positions()
+        dynamics.step(step)
+        ground.check_geometry(atoms, earlier)
+        after(step)
