@@ -18,6 +18,7 @@ demo: setup
 	$(BIN)/nnp-uq report runs/ammonia -o runs/ammonia/report.html --overwrite
 
 test: setup
+	$(BIN)/nnp-uq compile --backend compiled
 	$(BIN)/pytest -n 2
 
 test-external: setup .external/installed

@@ -36,7 +36,7 @@ def trained(data, name):
     if not path.exists():
         print(f"training {name}", file=sys.stderr, flush=True)
         source = Path(data) / _TRAINING_FILES[name.partition("-")[0]]
-        train(source, path, backend="compiled", **_SETTINGS[name])
+        train(source, path, **_SETTINGS[name])
     return path
 
 

@@ -41,7 +41,7 @@ def model_file(tmp_path_factory, data_file):
     """The default architecture, briefly trained on copper-gold crystals and clusters."""
     path = tmp_path_factory.mktemp("model") / "alloy.nnp"
     nnp_uq.precompile()
-    nnp_uq.train(data_file, path, steps=500, batch_atoms=24, backend="compiled")
+    nnp_uq.train(data_file, path, steps=500, batch_atoms=24)
     return path
 
 

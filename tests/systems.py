@@ -151,3 +151,17 @@ class FaultyEMT(EMT):
 
 
 FaultyEMT.__name__ = "EMT"
+
+
+class Cheap(EMT):
+    """A teacher for EMT: a tenth too stiff. It fails if an atom is farther out than `reach`."""
+
+    def __init__(self, factor=1.1, reach=np.inf):
+        super().__init__()
+        self.factor, self.reach = factor, reach
+
+    def calculate(self, atoms, *rest):
+        if np.linalg.norm(atoms.positions - atoms.positions.mean(0), axis=1).max() > self.reach:
+            raise RuntimeError("out of reach")
+        super().calculate(atoms, *rest)
+        self.results = {name: self.factor * value for name, value in self.results.items()}

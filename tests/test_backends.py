@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnp_uq
-from nnp_uq.backends import compiling, evaluator
+from nnp_uq.backends import compiling
+from nnp_uq.backends.native import cache
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.graph import build_graph
 from nnp_uq.data.pairs import find_pairs
@@ -59,13 +60,13 @@ def test_new_weights_elements_and_sizes_need_no_compile(model_file, tmp_path, mo
 
 @pytest.mark.parametrize("backend", ["native", "compiled"])
 def test_a_damaged_cache_is_thrown_away(model_file, tmp_path, monkeypatch, caplog, backend):
-    ready = nnp_uq.precompile()[-1 if backend == "native" else 0]
+    ready = nnp_uq.precompile(backend=backend)[-1 if backend == "native" else 0]
     if backend == "native":
         copy = shutil.copytree(ready.parent, tmp_path / ready.parent.name)
         damaged = max(copy.glob("*/*.nbc"))
     else:
         damaged = shutil.copyfile(ready, tmp_path / ready.name)
-        monkeypatch.setattr(evaluator, "why_unfit", lambda *_: "is left out")
+        monkeypatch.setattr(cache, "why_unfit", lambda *_: "is left out")
     content = bytearray(damaged.read_bytes())
     content[len(content) // 2] ^= 1
     damaged.write_bytes(content)
@@ -84,9 +85,9 @@ def test_auto_starts_no_compile_for_a_short_job(model_file, empty_cache):
 
 
 def test_auto_moves_to_a_program_that_arrives_later(model_file, tmp_path, monkeypatch):
-    ready = nnp_uq.precompile()[0]
+    ready = nnp_uq.precompile(backend="compiled")[0]
     monkeypatch.setenv("NNP_UQ_CACHE", str(tmp_path))
-    monkeypatch.setattr(evaluator, "why_unfit", lambda *_: "is left out")
+    monkeypatch.setattr(cache, "why_unfit", lambda *_: "is left out")
     calculator = NNPCalculator(model_file)
     assert calculator.backend == "eager"
     (tmp_path / ready.name).symlink_to(ready)

@@ -34,14 +34,18 @@ def layout(path):
         }
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda path: path.name)
-@pytest.mark.parametrize("estimator", ["counted", "spaced", "evidential", "ensemble"])
-def test_released_models_predict_what_they_did(folder, estimator):
+@pytest.mark.parametrize(
+    "path", sorted(RELEASED.glob("*/*.nnp")), ids=lambda path: "/".join(path.parts[-2:])
+)
+def test_released_models_predict_what_they_did(path):
+    folder, estimator = path.parent, path.stem
     expected = json.loads((folder / "predictions.json").read_text())[estimator]
     calculator = NNPCalculator(folder / f"{estimator}.nnp", dtype="float64")
     calculator.get_forces(ase.io.read(folder / "start.xyz"))
     for name, values in expected.items():
         np.testing.assert_allclose(calculator.results[name], values, rtol=1e-6, atol=1e-9)
+    forces = NNPCalculator(path).get_forces(ase.io.read(folder / "start.xyz"))  # on the kernels
+    np.testing.assert_allclose(forces, expected["forces"], atol=1e-4)
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda path: path.name)
@@ -60,7 +64,8 @@ def test_released_runs_go_on_whole(folder, tmp_path):
 def test_released_checks_and_audits_keep_their_worth(folder, tmp_path):
     run = shutil.copytree(folder, tmp_path / "copy") / "checked"
     files = {path: path.read_bytes() for path in run.iterdir()}
-    assert nnp_uq.inspect(run)["verdict"] == json.loads(files[run / "summary.json"])["verdict"]
+    verdict = json.loads(files[run / "summary.json"])["verdict"]
+    assert nnp_uq.inspect(run)["verdict"] == verdict | {"per_atom": False}
     spots = [
         each.query.step for each in RunFolder(run).read_labels() if each.query.purpose == "spot"
     ]
@@ -163,7 +168,7 @@ def test_a_label_comes_back_whole(tmp_path):
     forecast = Forecast(values, 2 * values, -1.5, np.zeros((13, 3)), 3 * values)
     query = Query(atoms, "spot", 7, 2, forecast, 0.05, 11, Region(np.arange(13) + 5, values > 0.15))
     answer = Answer(frame, State(-1, 2), 3.0, np.ones(3), values, 1.5, 2.0)
-    label = Label(query, answer, Miss.of(query, frame), "excluded", "by the user", "teacher")
+    label = Label(query, answer, Miss.of(query, frame), "excluded", "by the user")
     store = LabelStore.create(tmp_path / "a.db", {"program": "x"})
     label = store.add(label)
     found = store.get(label.row)

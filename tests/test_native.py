@@ -53,12 +53,12 @@ def test_every_architecture_agrees_with_autograd(shape):
     collision = Atoms("HCuAuH", [(0, 0, 0), (1, 0, 0), (0, 3.5, 0), (0, 3.5, 2.9)])
     structures = [find_pairs(a, shape.cutoff) for a in (cluster(), skewed_cell(), collision)]
     response, _ = potential(build_graph(structures))
-    ((table, features),) = Native([potential]).observe(structures)
+    table, features = map(torch.tensor, *Native([potential]).observe(structures))
     close = {"atol": 1e-4, "rtol": 1e-5, "check_dtype": False}
     assert response.forces[:13].abs().max() > 0.01
     torch.testing.assert_close(table[:, 0], response.energies, **close)
     torch.testing.assert_close(table[:, 1:4], response.forces, **close)
-    torch.testing.assert_close(table[:, 4:13].sum(0), response.virials.sum(0).flatten(), **close)
+    torch.testing.assert_close(table[:, 4:13], response.virials.flatten(1), **close)
     torch.testing.assert_close(features, response.features, **close)
 
 
@@ -150,7 +150,7 @@ def test_no_input_or_architecture_compiles_a_kernel_anew(model_file):
         calculator.get_forces(atoms)
     for shape in ODD_SHAPES:
         for atoms in (Atoms("Cu"), skewed_cell()):
-            Native([Potential(shape)]).tables([find_pairs(atoms, shape.cutoff)])
+            Native([Potential(shape)]).observe([find_pairs(atoms, shape.cutoff)])
     entries = [links.link, links.select, sweeps.forward, sweeps.backward, sweeps.laws]
     assert [len(each.signatures) for each in entries] == [1] * 5
     assert not any(each.stats.cache_misses for each in entries)

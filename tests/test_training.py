@@ -19,9 +19,9 @@ from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.training import fit
 from nnp_uq.training.batches import collate, to_example
+from nnp_uq.training.gradients import GradientSource
 from nnp_uq.training.split import choose_replay, hold_out
 from nnp_uq.training.step import Gradient
-from nnp_uq.training.gradients import GradientSource
 from tests.systems import TINY, cluster, crystal, data_set, labelled
 
 CPU = torch.device("cpu")
@@ -71,7 +71,7 @@ def test_the_loss_has_the_symmetries_of_the_energy(data_file, estimator):
 def test_the_compiled_step_is_autograds(data_file, count):
     gradient = Gradient(Potential(Architecture()))
     inputs = step_inputs(gradient, read_frames([data_file])[:count], torch.float32)
-    compiled = training_runner(Architecture(), "compiled", CPU)(gradient, inputs)
+    compiled = GradientSource(Architecture(), "compiled", CPU).runner(gradient, inputs)
     torch.testing.assert_close(list(compiled), gradient(inputs), atol=1e-4, rtol=1e-3)
 
 
@@ -82,7 +82,7 @@ def test_a_missing_label_is_not_learned_as_zero(data_file):
 
     def loss(*kept):
         partial = replace(frame, **{k: v for k, v in nothing.items() if k not in kept})
-        return gradient(step_inputs(gradient, [partial], torch.float64))[0].item()
+        return gradient(step_inputs(gradient, [partial], torch.float64))[0][0].item()
 
     assert loss() == 0
     assert sum(map(loss, nothing)) == pytest.approx(loss(*nothing))

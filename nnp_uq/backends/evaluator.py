@@ -61,7 +61,7 @@ class Evaluator:
         )
         self._options = backend, device, dtype
         self._base: Evaluator | None = None
-        self._members = model.members if self._native and self._native.loaded else None
+        self._members = model.members
         self.use(model)
 
     @property
@@ -72,10 +72,9 @@ class Evaluator:
     def use(self, model: Model) -> None:
         """Take a model of the same architecture. Nothing is compiled again."""
         assert model.shape == self.model.shape
-        self.model = model
-        if model.members is not self._members:
+        if model is self.model or model.members is not self._members:
             self._current.use(model.members)
-        self._members, self._drift = model.members, Drift(model)
+        self.model, self._members, self._drift = model, model.members, Drift(model)
         if model.base is None or self._base is None:
             self._base = Evaluator(model.base, *self._options) if model.base else None
         elif model.base is not self._base.model:

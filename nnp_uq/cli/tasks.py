@@ -1,4 +1,4 @@
-"""The commands whose result the reference has checked: minima, barriers, modes and free energies."""
+"""The commands whose results the reference checks, and `export`."""
 
 import functools
 import inspect

@@ -67,7 +67,8 @@ class Coordinate(NamedTuple):
             least = max(least, -most)
         if low < least or high > most or (self.is_angular and high - low > 360):
             raise InputError(
-                f"this {self.kind} can go from {least:g} to {most:g}, in one turn at most, not from {low:g} to {high:g}"
+                f"this {self.kind} can go from {least:g} to {most:g}"
+                f"{', in one turn at most' * self.is_angular}, not from {low:g} to {high:g}"
             )
         with np.errstate(all="ignore"):
             if not np.isfinite(self.of(atoms)[1]).all():

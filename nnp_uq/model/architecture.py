@@ -15,7 +15,8 @@ class Architecture(Settings):
     degrees: tuple[Degree, ...] = Field((3, 2), min_length=1, max_length=4)
     message_degree: int = Field(2, ge=0, le=3)
     hidden: int = Field(64, ge=2, le=1024)
-    radial_basis: int = Field(8, ge=2, le=64)
+    # More functions fit no better, and wiggle at lengths that training did not show.
+    radial_basis: int = Field(5, ge=2, le=64)
     radial_hidden: int = Field(16, ge=2, le=256)
     # The repulsive core's range, in sums of covalent radii: short of any distance in a liquid.
     wall: float = Field(0.65, ge=0, le=1)

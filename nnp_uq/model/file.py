@@ -29,6 +29,7 @@ from nnp_uq.model.spacing import Spacing
 from nnp_uq.uncertainty.calibration import Calibration, Score
 
 _KEY = "nnp_uq"
+_NUMBERS = ("frames", "total_scale", "drift_scale", "usual")  # of a calibration
 
 
 def _to_format_2(
@@ -44,7 +45,11 @@ def _to_format_2(
     structures = [frame.atoms for frame in frames] or [Atoms([z]) for z in record["elements"]]
     level = level and from_format_1(level, structures)
     architecture = record["architecture"] | {"wall": 0.8}
-    arrays = {**arrays, "calibration/drift_scale": np.zeros(1)}
+    arrays = {
+        **arrays,
+        "calibration/drift_scale": np.zeros(1),
+        "calibration/usual": np.full(1, np.inf),
+    }
     changes = {"level": level, "states": states, "architecture": architecture, "base": None}
     return record | changes, arrays
 
@@ -66,9 +71,7 @@ def _taken_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "calibration": {
             "scales": calibration.scales,
             "ratios": calibration.ratios,
-            "frames": [calibration.frames],
-            "total_scale": [calibration.total_scale],
-            "drift_scale": [calibration.drift_scale],
+            **{name: [getattr(calibration, name)] for name in _NUMBERS},
         },
         "replay": pack_frames(model.replay),
         "held_out": pack_frames(model.held_out),
@@ -147,7 +150,7 @@ def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
     for index, member in enumerate(members):
         member.load_state_dict({k: torch.tensor(v) for k, v in section(f"member{index}").items()})
     calibration = section("calibration")
-    calibration |= {k: calibration[k].item() for k in ("frames", "total_scale", "drift_scale")}
+    calibration |= {k: calibration[k].item() for k in _NUMBERS}
     states = {formula: State(*state) for formula, state in record["states"].items()}
     replay = unpack_frames(section("replay"), "replay set")
     held_out = unpack_frames(section("held_out"), "calibration set")

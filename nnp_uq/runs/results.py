@@ -16,7 +16,8 @@ def result_in_words(command: str, summary: Mapping[str, Any]) -> list[str]:
         ]
     if command == "neb":
         return [
-            f"The barrier is {summary['barrier']:.4f} eV, and {summary['reverse_barrier']:.4f} eV back.",
+            f"The barrier is {summary['barrier']:.4f} eV, "
+            f"and {summary['reverse_barrier']:.4f} eV back.",
             f"The ends and the saddle are the reference's, the saddle with a largest force of "
             f"{summary['max_force']:.2g} eV/Å. The other images are the model's.",
             "They are in path.xyz. `vibrations` on saddle.xyz shows whether it is of first order.",

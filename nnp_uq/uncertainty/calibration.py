@@ -13,6 +13,8 @@ MIN_FRAMES = 9
 _SHRINKAGE = 30
 # The share of the variance of a total that is common to the items of a group.
 _COHERENCE = 0.5
+# An energy's error is a force's times a way, and the way from the data grows with the uncertainty.
+_REACH_POWER = 0.4
 _LEAST_SHARE = 0.9
 MEAN_LENGTH = math.sqrt(8 / math.pi)  # of a vector of three unit normal components
 _MAX_RATIOS = 20_000
@@ -39,7 +41,7 @@ class Score(NamedTuple):
 
 def evened(scores: Sequence[Score]) -> list[Score]:
     """Rescaled to one size, ratios unchanged, so that the earliest and vaguest do not rule."""
-    sizes = [math.sqrt(np.mean(score.raw**2)) for score in scores]
+    sizes = [_rms(score.raw) for score in scores]
     factors = [float(np.median(sizes)) / size for size in sizes]
     return [
         Score(s.groups, k * s.raw, k * s.errors, k * s.total_error, drift=k * s.drift)
@@ -54,6 +56,7 @@ class Calibration:
     frames: int = 0
     total_scale: float = math.inf
     drift_scale: float = 0.0
+    usual: float = math.inf  # the RMS calibrated deviation of a typical frame
 
     @classmethod
     def fit(cls, scores: Sequence[Score], groups: int) -> "Calibration":
@@ -76,7 +79,8 @@ class Calibration:
         drifts = [s.total_error / s.drift for s in scores if s.drift > 0]
         drifts = [ratio for ratio in drifts if math.isfinite(ratio)]
         drift_scale = math.sqrt(np.mean(np.square(drifts))) if drifts else 0.0
-        return cls(scales, ratios, len(scores), total_scale, drift_scale)
+        usual = float(np.median([_rms(scales[s.groups] * s.raw) for s in scores]))
+        return cls(scales, ratios, len(scores), total_scale, drift_scale, usual)
 
     @property
     def is_established(self) -> bool:
@@ -94,7 +98,12 @@ class Calibration:
 
     def total_deviation(self, groups: np.ndarray, deviations: np.ndarray, drift: float) -> float:
         """Items that are each familiar can all err alike, and only their `drift` shows that."""
-        return max(self.total_scale * _pooled(groups, deviations), self.drift_scale * drift)
+        linear = max(self.total_scale * _pooled(groups, deviations), self.drift_scale * drift)
+        return linear * max(_rms(deviations) / self.usual, 1) ** _REACH_POWER
+
+
+def _rms(values: np.ndarray) -> float:
+    return math.sqrt(values @ values / len(values))
 
 
 def _scales(group: np.ndarray, raw: np.ndarray, errors: np.ndarray, groups: int) -> np.ndarray:

@@ -33,20 +33,23 @@ def export(source: PathLike, output: PathLike, *, overwrite: bool = False) -> Pa
         raise InputError('H5MD needs an extra: pip install ".[h5md]"') from None
     texts = (text for step, text in folder.saved_frames(last) if not step % settings["interval"])
     frames = (_upright(parse_xyz_frame(text, str(folder.trajectory))) for text in texts)
-    atoms = next(frames)
-    universe = Universe.empty(len(atoms), trajectory=True, velocities=True, forces=True)
-    with replacing(output) as scratch, warnings.catch_warnings(action="ignore"):
-        with H5MDWriter(str(scratch), len(atoms), creator="nnp-uq") as writer:
-            for atoms in chain([atoms], frames):
-                now = universe.trajectory.ts
-                now.dimensions = atoms.cell.cellpar() if atoms.pbc.any() else None
-                now.positions = atoms.positions
-                now.velocities = atoms.get_velocities() * 1000 * units.fs
-                now.forces = atoms.arrays["used_forces"] / _KJ_PER_MOLE
-                now.time = atoms.info["time_fs"] / 1000
-                now.data |= {name: atoms.arrays[name] for name in ("epistemic", "aleatoric")}
-                now.data |= {"step": atoms.info["step"], "atomic_numbers": atoms.numbers}
-                writer.write(universe)
+    first = next(frames)
+    universe = Universe.empty(len(first), trajectory=True, velocities=True, forces=True)
+    with (
+        replacing(output) as scratch,
+        warnings.catch_warnings(action="ignore"),
+        H5MDWriter(str(scratch), len(first), creator="nnp-uq") as writer,
+    ):
+        for atoms in chain([first], frames):
+            now = universe.trajectory.ts
+            now.dimensions = atoms.cell.cellpar() if atoms.pbc.any() else None
+            now.positions = atoms.positions
+            now.velocities = atoms.get_velocities() * 1000 * units.fs
+            now.forces = atoms.arrays["used_forces"] / _KJ_PER_MOLE
+            now.time = atoms.info["time_fs"] / 1000
+            now.data |= {name: atoms.arrays[name] for name in ("epistemic", "aleatoric")}
+            now.data |= {"step": atoms.info["step"], "atomic_numbers": atoms.numbers}
+            writer.write(universe)
     return Path(output)
 
 

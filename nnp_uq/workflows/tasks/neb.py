@@ -1,4 +1,4 @@
-"""A barrier: a band with a climbing image on the guide, whose ends and saddle are the reference's."""
+"""A barrier: a band with a climbing image, whose ends and saddle are the reference's."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,7 +59,8 @@ def neb(start: Structure, end: Structure, output: PathLike, **settings: Any) -> 
 def _check_ends(first: Atoms, last: Atoms) -> None:
     if not np.array_equal(first.numbers, last.numbers):
         raise InputError(
-            f"the ends must have the same atoms in the same order, not {first.symbols} and {last.symbols}"
+            f"the ends must have the same atoms in the same order, "
+            f"not {first.symbols} and {last.symbols}"
         )
     if any(first.pbc != last.pbc) or (first.pbc.any() and not np.allclose(first.cell, last.cell)):
         raise InputError("the ends must have the same cell")

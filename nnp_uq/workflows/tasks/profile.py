@@ -1,4 +1,4 @@
-"""A free energy along a coordinate: umbrella sampling with the model, corrected by the reference."""
+"""A free energy along a coordinate: the model's umbrella sampling, with a correction."""
 
 import logging
 import math

@@ -1,6 +1,5 @@
 """What the tasks share: settings, a run folder, a loop, limits, and a summary at any end."""
 
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -96,7 +95,9 @@ class Task(Generic[Chosen]):
         if methods["reference"] is None:
             raise InputError("give a reference")
         self.folder.read_settings(command)
-        self._files = [os.path.abspath(each) for each in structures if not isinstance(each, Atoms)]
+        self._files = [
+            str(Path(each).absolute()) for each in structures if not isinstance(each, Atoms)
+        ]
         self._frames = [self._read(each) for each in structures]
         self.structures = [frame.atoms for frame in self._frames]
 

@@ -1,0 +1,160 @@
+import shutil
+import signal
+import subprocess
+import sys
+
+import ase.io
+import numpy as np
+import pytest
+from ase.calculators.emt import EMT
+from ase.calculators.fd import calculate_numerical_forces
+from ase.calculators.singlepoint import SinglePointCalculator
+
+import nnp_uq
+from nnp_uq.calculators import AdaptiveCalculator, NNPCalculator
+from nnp_uq.cli.options import configured
+from nnp_uq.data.store import LabelStore
+from nnp_uq.errors import InputError
+from nnp_uq.model.file import load_model
+from nnp_uq.workflows.rounds.bias import bias_of
+from tests.runs import column, stored, wait_until
+from tests.systems import Cheap, cluster, data_set
+
+TEACHER = {"calculator": "tests.systems.Cheap", "level": "cheap"}
+SETTINGS = {"reference": "emt", "temperature": 400, "timestep": 4, "learning": {"steps": 60}}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("taught")
+    ase.io.write(folder / "start.xyz", cluster(spread=0.03))
+    own = {"structure": folder / "start.xyz", "steps": 200, "interval": 1, "spot_checks": 0.02}
+    nnp_uq.run_md(folder / "run", teacher=TEACHER, **SETTINGS, **own)
+    return folder / "run"
+
+
+def test_a_taught_run_holds_the_references_tolerance_with_few_of_its_calls(run, cli):
+    summary, frames = nnp_uq.inspect(run), ase.io.read(run / "trajectory.xyz", ":")
+    assert summary["calls"]["explored"] == 9 and summary["calls"].get("handoff", 0) <= 3
+    assert (
+        summary["teacher_calls"]
+        == len(stored(run / "labels-teacher.db"))
+        > summary["reference_calls"]
+    )
+    truths = np.array([EMT().get_forces(frame.copy()) for frame in frames])
+    errors = np.array([frame.get_forces() for frame in frames]) - truths
+    assert np.linalg.norm(errors, axis=2).max() < 0.25
+    # The teacher's forces are a tenth too large.
+    assert abs((errors * truths).sum() / np.square(truths).sum()) < 0.02
+    assert "teacher calls" in nnp_uq.view(run).page
+
+
+def test_the_two_levels_are_never_mixed(run):
+    model = load_model(run / "model.nnp")
+    for frames, factor in [
+        (LabelStore(run / "labels.db").frames() + model.replay, 1.0),
+        (LabelStore(run / "labels-teacher.db").frames() + model.base.replay, 1.1),
+    ]:
+        for frame in frames:
+            np.testing.assert_allclose(
+                frame.forces, factor * EMT().get_forces(frame.atoms), atol=1e-5
+            )
+
+
+def test_the_model_is_one_file_whose_uncertainty_has_both_parts(run, tmp_path):
+    nnp_uq.strip(run / "model.nnp", tmp_path / "alone.nnp")
+    atoms, model = cluster(3, 0.1), load_model(tmp_path / "alone.nnp")
+    assert not model.base.replay
+    atoms.calc = exact = NNPCalculator(model, dtype="float64")
+    np.testing.assert_allclose(
+        atoms.get_forces(), calculate_numerical_forces(atoms, 1e-5), atol=1e-5
+    )
+    native = NNPCalculator(model, backend="native")
+    np.testing.assert_allclose(native.get_forces(atoms), atoms.get_forces(), atol=1e-4)
+    epistemic = exact.results["epistemic"]
+    assert (epistemic > NNPCalculator(model.base).get_property("epistemic", atoms)).all()
+    assert bias_of(model, atoms, epistemic)[0] < 1e-3
+
+
+@pytest.mark.parametrize("teacher", [None, Cheap(reach=3.0)], ids=["none", "failing"])
+def test_the_reference_settles_a_doubt_that_no_teacher_does(run, tmp_path, teacher, caplog):
+    teacher = teacher and nnp_uq.calculators.name_level(teacher, "cheap")
+    options = {"labels": tmp_path / "a.db", "learning": {"steps": 100}, "spot_checks": 0}
+    calculator, strange = (
+        AdaptiveCalculator(run / "model.nnp", EMT(), teacher=teacher, **options),
+        cluster(5, 0.35),
+    )
+    np.testing.assert_array_equal(calculator.get_forces(strange), EMT().get_forces(strange))
+    before, after = calculator.results["epistemic"].max(), NNPCalculator(calculator.output)
+    assert after.get_property("epistemic", strange).max() < before / 3
+    assert ("Where the teacher fails" in caplog.text) == (teacher is not None)
+
+
+@pytest.mark.parametrize(
+    ("teacher", "why"),
+    [(Cheap(factor=-1), "miss the reference's by 200%"), (Cheap(reach=0), "out of reach")],
+)
+def test_a_useless_teacher_costs_no_reference_call(adaptive, tmp_path, caplog, teacher, why):
+    calculator = adaptive(None, teacher=teacher, learning={"steps": 3}, threshold=1e9)
+    calculator.get_forces(cluster(0, 0.03))
+    assert "The teacher is no help" in caplog.text and why in caplog.text
+    assert calculator.reference_calls == 12 and load_model(calculator.output).base is None
+
+
+def test_a_model_teaches_in_rounds(model_file, tmp_path):
+    ase.io.write(tmp_path / "start.xyz", cluster(spread=0.03))
+    settings = {"structures": tmp_path / "start.xyz", "reference": "emt", "teacher": model_file}
+    settings |= {"rounds": 1, "batch": 2, "steps": 50, "workers": 1, "learning": {"steps": 30}}
+    summary = nnp_uq.learn(tmp_path / "run", **settings)
+    assert summary.reference_calls == 12 < summary.teacher_calls
+    assert summary.rounds[-1].force_rmse < 0.15 and "base" in nnp_uq.inspect(
+        tmp_path / "run/model.nnp"
+    )
+
+
+def test_a_kill_loses_no_label_of_either_kind(run, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run")
+    stores = run / "labels.db", run / "labels-teacher.db"
+    first, flags = len(stored(stores[0])), ["--steps", "400", "--threshold", "0.01"]
+    command = [
+        sys.executable,
+        "-m",
+        "nnp_uq",
+        "md",
+        "--config",
+        run / "run.yaml",
+        "-o",
+        run,
+        *flags,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as job:
+        wait_until(lambda: len(stored(stores[0])) > first + 1)
+        job.send_signal(signal.SIGKILL)
+    before, last = [stored(store) for store in stores], nnp_uq.inspect(run)["steps"]
+    nnp_uq.run_md(run, **configured(run / "run.yaml", {"steps": last + 2}))
+    for store, earlier in zip(stores, before, strict=True):
+        now = stored(store)
+        assert now[: len(earlier)] == earlier and len(set(now)) == len(now)
+    assert column(run, "step", int).tolist() == list(range(last + 3))
+
+
+def test_a_few_dear_labels_and_many_cheap_ones_make_a_model(unseen_file, tmp_path, cli):
+    cheap = data_set(100)
+    for frame in cheap:
+        results = {name: 1.3 * value for name, value in frame.calc.results.items()}
+        frame.calc = SinglePointCalculator(frame, **results)
+    ase.io.write(tmp_path / "cheap.xyz", cheap)
+    ase.io.write(tmp_path / "dear.xyz", data_set(10, 500))
+    flags = ["-o", "taught.nnp", "--teacher", "cheap.xyz", "--steps", 500]
+    cli("train", "dear.xyz", *flags)
+    assert {path.suffix for path in tmp_path.iterdir()} == {".xyz", ".nnp"}
+    nnp_uq.distil(tmp_path / "taught.nnp", tmp_path / "single.nnp", steps=500)
+    taught, single = (
+        nnp_uq.evaluate(tmp_path / name, unseen_file).summary()["overall"]
+        for name in ("taught.nnp", "single.nnp")
+    )
+    assert taught["force_rmse"] < 0.06 and single["force_rmse"] < 0.08
+    assert min(taught["coverage"], single["coverage"]) > 0.8
+    assert load_model(tmp_path / "single.nnp").base is None
+    with pytest.raises(InputError, match="not taught itself"):
+        nnp_uq.train(tmp_path / "dear.xyz", tmp_path / "b.nnp", teacher=tmp_path / "taught.nnp")
