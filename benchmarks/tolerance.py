@@ -28,11 +28,12 @@ DRAWS = 200
 FIGURES = {"force_rmse": 1000, "energy_rmse": 1000, "missed_share": 100}
 
 
-def finished(data, run):
+def finished(data, run, teacher=None):
     name, seed = run.split("-")
-    folder, start = CACHE / run, systems.start_file(name, data)
+    suffix = "" if teacher is None else "-taught" if isinstance(teacher, str) else "-misled"
+    folder, start = CACHE / f"{run}{suffix}", systems.start_file(name, data)
     if not folder.exists() or nnp_uq.inspect(folder)["status"] != "finished":
-        settings = {"interval": 1, "seed": int(seed), "backend": "native"}
+        settings = {"interval": 1, "seed": int(seed), "backend": "native", "teacher": teacher}
         nnp_uq.run_md(folder, structure=start, **systems.SETTINGS[name], **settings)
     return folder
 

@@ -142,7 +142,7 @@ class FaultyEMT(EMT):
         super().calculate(*arguments, **keywords)
         self.calls += 1
         if self.record is not None:
-            with open(self.record, "a") as file:
+            with Path(self.record).open("a") as file:
                 file.write(".")
                 self.calls = file.tell()
         if self.calls in self.spoiled:

@@ -31,7 +31,10 @@ class Pulled(Calculator):
         super().calculate(atoms, *rest)
         along = self.pull * (atoms.positions[1] - atoms.positions[0]) / length(atoms)
         energy = self.predict("energy", atoms) - self.pull * (length(atoms) - 2.3)
-        self.results = {"energy": energy, "forces": self.predict("forces", atoms) + [-along, along]}
+        self.results = {
+            "energy": energy,
+            "forces": self.predict("forces", atoms) + np.outer([-1, 1], along),
+        }
 
 
 def test_an_average_allows_for_correlation_and_shifts_to_the_reference(md, model_file, tmp_path):

@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 # Older trials describe a model that no longer exists.
 _TRIALS_KEPT = 20
 _WARM_UP_STEPS = 10
+# With more frames than this the rate falls: a short update cannot settle what a high one stirs up.
+_FEW = 12
 # This share of an update is on the replay set alone, while the reference runs.
 _REHEARSED = 0.3
 # Several labels at once get more steps than one, up to this many times.
@@ -60,6 +62,7 @@ _GENTLE = 0.1
 class LearningSettings(OptimiserSettings):
     steps: int = Field(280, ge=1)  # per update
     rate: float = Field(8e-3, gt=0)
+    weight_decay: float = Field(0.005, ge=0)
     batch_atoms: int = Field(27, ge=1)
     # In a batch of one or two frames, a larger energy term drowns the forces' gradient.
     energy_weight: float = Field(0.05, ge=0)
@@ -159,21 +162,16 @@ class Updater:
     def rehearsal(self, atoms: int) -> Callable[[], None]:
         """The start of the update for a frame of that size. It needs no label or evaluator."""
         model = self.evaluator.model
-        examples, steps = (
-            self._examples(model, model.replay),
-            int(_REHEARSED * self._steps([atoms])),
-        )
+        examples, steps = self._examples(model, model.replay), self._steps([atoms])
+        early = range(int(_REHEARSED * steps))
         random = np.random.default_rng([self.seed, model.history.updates, 1])
 
         def rehearse() -> None:
             trainers, self._trainers = self._ready(model), []  # If it fails, they are spoiled.
             with suppress(TrainingError):
                 for trainer in trainers:
-                    stream = shuffled(examples, random)
-                    for step in range(steps):
-                        batch = take(stream, self.settings.batch_atoms)
-                        trainer.step(batch, self._rate * min((step + 1) / _WARM_UP_STEPS, 1))
-                self._trainers, self._rehearsed = trainers, steps
+                    self._train(trainer, [], examples, early, steps, random)
+                self._trainers, self._rehearsed = trainers, early.stop
 
         return rehearse
 
@@ -238,9 +236,10 @@ class Updater:
     def _learn(self, model: Model, new: Sequence[Frame], random: np.random.Generator) -> Errors:
         self._trainers = self._ready(model)
         fresh, old = self._examples(model, new), self._examples(model, model.replay)
-        done, self._rehearsed = self._rehearsed, 0
+        steps = self._steps([*map(len, new)])
+        left, self._rehearsed = range(min(self._rehearsed, steps - 1), steps), 0
         for trainer in self._trainers:
-            self._train(trainer, fresh, old, self._steps([*map(len, new)]), done, random)
+            self._train(trainer, fresh, old, left, steps, random)
         pairs = zip(self._trainers, model.members, strict=True)
         self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
         return self._errors(model, new)
@@ -267,19 +266,18 @@ class Updater:
         trainer: Trainer,
         fresh: list[Example],
         old: list[Example],
+        part: range,
         steps: int,
-        rehearsed: int,
         random: np.random.Generator,
     ) -> None:
         newest, everything = shuffled(fresh, random), shuffled(old + fresh, random)
-        atoms, left = self.settings.batch_atoms, max(steps - rehearsed, 1)
-        for step in range(left):
+        rate = min(self._rate, self.settings.rate * (_FEW / max(len(old), _FEW)) ** (1 / 3))
+        for step in part:
             # A new frame in every second batch: often enough to learn it, not to be ruled by it.
-            batch = [] if step % 2 else [next(newest)]
-            if (room := atoms - sum(example.size for example in batch)) > 0:
+            batch = [next(newest)] if fresh and step % 2 == part.start % 2 else []
+            if (room := self.settings.batch_atoms - sum(example.size for example in batch)) > 0:
                 batch += take(everything, room)
-            warmth = (rehearsed + step + 1) / _WARM_UP_STEPS
-            trainer.step(batch, self._rate * min(warmth, 1 - step / left))
+            trainer.step(batch, rate * min((step + 1) / _WARM_UP_STEPS, 1 - step / steps))
 
     def _errors(self, model: Model, new: Sequence[Frame]) -> Errors:
         watched = (spread(model.replay, _WATCHED), spread(model.held_out, _WATCHED), new)

@@ -10,7 +10,7 @@ _MOMENTUM = 0.95
 _VARIANCE_DECAY = 0.99
 _COVARIANCE_DECAY = 0.96
 _COVARIANCE_INTERVAL = 4
-_BASIS_INTERVAL = 100
+_BASIS_INTERVAL = 70
 _EARLY_BASIS_STEPS = (1, 4, 10, 20, 40)
 
 Kind = tuple[bool, int, int]  # whether it is a table; its rows and columns

@@ -1,5 +1,9 @@
 format_version: 2
 command: md
+region_atoms: null
+region_kind: auto
+ion_charges: {}
+radical_spins: {}
 steps: 12
 temperature: 300.0
 final_temperature: null
@@ -28,8 +32,10 @@ reference:
   calculator: ase.calculators.emt.EMT
   arguments: {}
   level: null
+teacher: null
 charge: null
 spin: null
+restraints: null
 tolerance: null
 threshold: 5.0
 spot_checks: 0.3
@@ -49,6 +55,7 @@ learning:
 max_calls: null
 minutes: null
 label_minutes: null
+workers: 1
 max_handoff_share: 0.9
 interval: 1
 seed: 0
@@ -57,5 +64,5 @@ device: auto
 dtype: float32
 inputs:
   structure: 7d01ebd165bcecf2f0059e3aab2386641fdc3c5505e583a20ff4eef24c51fe02
-  model: c94b24283d824199249c493a7da384ca394292ded083e943e8477d9928077468
+  model: 078e1d35938dcc574c89ed3327704bbeeb2a15d4774cdaea9d65403a714dd00b
   start_from: null

@@ -1,0 +1,99 @@
+"""What a teacher saves.
+
+python -m benchmarks.teacher DATA NAME...   runs are cached
+
+A name is one of `tolerance`'s runs, such as ethanol-0, or useless, pyscf, gpaw, two-levels or speed.
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import ase.io
+import numpy as np
+from ase.build import bulk
+
+import nnp_uq
+from benchmarks import common, systems, tolerance
+from benchmarks.models import CACHE
+from nnp_uq.calculators import NNPCalculator
+from nnp_uq.model.file import load_model
+from nnp_uq.reference.naming import Reference
+
+READY = Path(__file__).parents[1] / "calculators"
+
+
+def beside_the_checks(summary):
+    return summary["reference_calls"] - summary["spot_checks"]
+
+
+def taught(data, run, teacher="gfn1"):
+    folders = [tolerance.finished(data, run), tolerance.finished(data, run, teacher)]
+    alone, helped = map(nnp_uq.inspect, folders)
+    scores = tolerance.scores_of(folders[1])
+    row = [run, *map(beside_the_checks, (alone, helped)), helped["teacher_calls"]]
+    row += [f"{tolerance.truths_of(scores)[2]:.2%}", f"{scores[:, 2].max():.2f}"]
+    headings = ["run", "calls alone", "taught", "the teacher's", "over the tolerance", "worst"]
+    common.print_table(headings, [row])
+
+
+def useless(data):
+    taught(data, "ethanol-0", {"calculator": "ase.calculators.lj.LennardJones"})
+
+
+def pyscf(data):
+    folder, start = CACHE / "ethanol-pyscf-taught", systems.start_file("ethanol", data)
+    settings = systems.SETTINGS["ethanol"] | {"reference": "pbe/def2-svp", "teacher": "xtb"}
+    summary = nnp_uq.run_md(folder, structure=start, **settings)
+    # Consecutive steps, so that each starts from the last one's density.
+    steps = systems.reference_dynamics(start, settings | {"steps": 4}, 1)
+    next(steps).get_forces()
+    alone = common.seconds_per_call(partial(next, steps), 4)
+    ratio = alone * summary.steps / summary.seconds["total"]
+    print(
+        summary.calls, summary.teacher_calls, summary.seconds, f"{alone:.2f} s a step: {ratio:.0f}x"
+    )
+    print(summary.accuracy, flush=True)
+    print(nnp_uq.audit(folder, checks=100 - nnp_uq.inspect(folder)["audit_calls"]))
+
+
+def gpaw(data):
+    """It needs `pip install sevenn`, and GPAW on the PATH."""
+    ase.io.write(start := CACHE / "silicon-8.xyz", bulk("Si", cubic=True))
+    settings = {"structure": start, "reference": READY / "gpaw-pbe.yaml", "spot_checks": 0}
+    settings |= {"steps": 2000, "temperature": 1500, "timestep": 2}
+    for name, teacher in (("taught", READY / "sevennet.yaml"), ("alone", None)):
+        summary = nnp_uq.run_md(CACHE / f"silicon-8-{name}", teacher=teacher, **settings)
+        print(name, summary.calls, summary.teacher_calls, summary.seconds, flush=True)
+
+
+def two_levels(data):
+    folder, model = data / "acetylacetone", CACHE / "two-levels.nnp"
+    files = [folder / f"train_{kelvin}K.xyz" for kelvin in (300, 600)]
+    if not model.exists():
+        for file in files:
+            nnp_uq.label(file, CACHE / "acetylacetone-xtb.db", Reference.named("xtb").build())
+        ase.io.write(dear := CACHE / "twenty.xyz", ase.io.read(files[1], "::25"))
+        nnp_uq.train(dear, model, teacher=CACHE / "acetylacetone-xtb.db", minutes=4)
+    scores = nnp_uq.evaluate(model, folder / "test_MD_600K.xyz").summary()["overall"]
+    print(f"{1000 * scores['force_rmse']:.1f} meV/Å; the 90% bound covers {scores['coverage']:.0%}")
+
+
+def speed(data):
+    model = load_model(tolerance.finished(data, "ethanol-0", "gfn1") / "model.nnp")
+    one, rows = systems.structure("ethanol", data), []
+    one.cell, one.pbc = [4.6] * 3, True
+    for atoms in (systems.structure("ethanol", data), one * 5):
+        calls = [common.force_call(NNPCalculator(each), atoms) for each in (model, model.base)]
+        timers = [partial(common.seconds_per_call, call, 2000 // len(atoms)) for call in calls]
+        both, base = common.in_turns(timers, 15).T
+        rows.append([len(atoms), f"{np.median(both / base):.2f}"])
+    common.print_table(["atoms", "a taught call over a plain one"], rows)
+
+
+if __name__ == "__main__":
+    named = {
+        each.__name__.replace("_", "-"): each for each in (useless, pyscf, gpaw, two_levels, speed)
+    }
+    for name in sys.argv[2:]:
+        named.get(name, partial(taught, run=name))(Path(sys.argv[1]))
