@@ -32,7 +32,8 @@ from ase.md.langevin import Langevin
 from nnp_uq.calculators import NNPCalculator
 atoms, times = ase.build.bulk("Si", cubic=True) * 5, []
 atoms.calc = NNPCalculator(arguments["model"], backend="native")
-run = Langevin(atoms, 2 * units.fs, temperature_K=1200, friction=0.5, fixcm=False, rng=np.random.default_rng(0))
+options = {"temperature_K": 1200, "friction": 0.5, "fixcm": False, "rng": np.random.default_rng(0)}
+run = Langevin(atoms, 2 * units.fs, **options)
 run.run(30)
 for threads in (1, 2):
     torch.set_num_threads(threads)

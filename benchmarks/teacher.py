@@ -2,7 +2,7 @@
 
 python -m benchmarks.teacher DATA NAME...   runs are cached
 
-A name is one of `tolerance`'s runs, such as ethanol-0, or useless, pyscf, gpaw, two-levels or speed.
+A name is a run of `tolerance`, such as ethanol-0, or useless, pyscf, gpaw, two-levels or speed.
 """
 
 import sys

@@ -149,7 +149,7 @@ def test_a_training_that_turns_bad_keeps_its_best_weights(data_file):
         trainer.step(batch, 0.01)
     keeper, good = Keeper(trainer, batch), trainer.weights.clone()
     keeper.follow(0.5, 5000)
-    trainer.weights.mul_(3)
+    trainer.weights.mul_(30)
     keeper.follow(0.9, 9000)
     keeper.finish()
     torch.testing.assert_close(trainer.weights, good)
@@ -213,6 +213,7 @@ def test_a_card_that_torch_cannot_use_is_named(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
     assert "CUDA toolkit" in hardware.why_gpu_not_compilable()
     monkeypatch.setattr(torch, "ones", fail)
+    monkeypatch.setattr(hardware, "_has_working_gpu", hardware._has_working_gpu.__wrapped__)
     with caplog.at_level(logging.WARNING):
         assert hardware.choose_device("auto") == CPU and "no kernel image" in caplog.text
     with pytest.raises(

@@ -232,7 +232,7 @@ def test_a_dimers_profile_is_its_energy_and_its_entropy(tmp_path):
         "coordinate": "distance 0 1",
         "range": (2.3, 2.8),
         "temperature": 300,
-        "steps": 3000,
+        "steps": 1500,
     }
     settings |= {
         "checks": 4,

@@ -82,7 +82,7 @@ def test_the_reference_settles_a_doubt_that_no_teacher_does(run, tmp_path, teach
     options = {"labels": tmp_path / "a.db", "learning": {"steps": 100}, "spot_checks": 0}
     calculator, strange = (
         AdaptiveCalculator(run / "model.nnp", EMT(), teacher=teacher, **options),
-        cluster(5, 0.35),
+        cluster(5, 0.2),
     )
     np.testing.assert_array_equal(calculator.get_forces(strange), EMT().get_forces(strange))
     before, after = calculator.results["epistemic"].max(), NNPCalculator(calculator.output)
@@ -134,7 +134,9 @@ def test_a_kill_loses_no_label_of_either_kind(run, tmp_path):
     nnp_uq.run_md(run, **configured(run / "run.yaml", {"steps": last + 2}))
     for store, earlier in zip(stores, before, strict=True):
         now = stored(store)
-        assert now[: len(earlier)] == earlier and len(set(now)) == len(now)
+        assert now[: len(earlier)] == earlier
+        asked = [each.geometry for each in LabelStore(store).entries() if each.purpose != "check"]
+        assert len(set(asked)) == len(asked)
     assert column(run, "step", int).tolist() == list(range(last + 3))
 
 

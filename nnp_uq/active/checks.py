@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
+
 from nnp_uq.errors import InputError
 
 USUAL_CHECKS = 20  # of a run
@@ -15,6 +17,15 @@ _FIRST_PERIOD, _PER_DOUBLING = 32, 4
 def lot(digest: str) -> float:
     """A uniform number from the end of a hash: what is repeated draws the same."""
     return int(digest[-13:], 16) / 16**13
+
+
+def drawn_atom(epistemic: np.ndarray, is_free: np.ndarray, own_lot: float) -> tuple[int, float]:
+    """And its chance over the mean one. Half of it goes by the variance: a few atoms at a defect
+    can have most of a box's error, and twenty even draws would miss them."""
+    free = np.flatnonzero(is_free)
+    favours = (1 + epistemic[free] ** 2 / np.mean(epistemic[free] ** 2)) / 2
+    place = np.random.default_rng(int(own_lot * 2**52)).choice(len(free), p=favours / len(free))
+    return int(free[place]), float(favours[place])
 
 
 @dataclass(frozen=True)

@@ -8,28 +8,28 @@ A teacher is a second loop inside it, with the model's base, and a store of its 
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from ase import Atoms
 
+from nnp_uq.active.beginning import start_from_nothing
 from nnp_uq.active.calls import Caller
-from nnp_uq.active.checks import lot
-from nnp_uq.active.first_labels import FIRST_LABELS, rattled_queries
+from nnp_uq.active.checks import drawn_atom, lot
+from nnp_uq.active.first_labels import FIRST_LABELS
 from nnp_uq.active.ledger import Ledger
 from nnp_uq.active.policy import Decision, Policy
 from nnp_uq.active.subject import Subject, conditions_of
 from nnp_uq.active.teacher import Teacher
-from nnp_uq.active.vetting import Absurd, Results, Vetting
+from nnp_uq.active.vetting import Absurd, Results, Vetting, or_raise
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Label, Miss, Purpose, Query, Region
 from nnp_uq.data.rows import Entry, fingerprint
-from nnp_uq.errors import InputError, ReferenceFailed
+from nnp_uq.errors import InputError
 from nnp_uq.executors.child import Failure
 
 if TYPE_CHECKING:  # A loop that only labels does without torch.
@@ -44,7 +44,6 @@ log = logging.getLogger(__name__)
 # In a box, this share of the atoms may pass the threshold, up to this many times. Each then has
 # about a one in five chance to miss the tolerance, and the target is one atom in a thousand.
 _STRAYS, _STRAY_FACTOR = 0.002, 2.0
-_FIRST_TAUGHT_LABELS = 10  # One makes a correction, and nine calibrate it.
 
 
 class Outcome(NamedTuple):
@@ -120,7 +119,7 @@ class Loop:
         """
         assert self.policy is not None
         self.start(atoms)
-        if self._is_box(atoms):
+        if self.is_box(atoms):
             if purpose is not None:
                 raise InputError("the reference sees regions alone, and cannot confirm a whole box")
             return self._settle(atoms, number, ceiling)
@@ -173,10 +172,10 @@ class Loop:
         assert prediction is not None
         if decision.purpose is None:
             return Settled(decision._replace(purpose=purpose), prediction, None)
-        free = np.flatnonzero(free_atoms(box))
-        centre = np.random.default_rng(int(own_lot * 2**52)).choice(free)
-        cuts = list(self.cutter.around(box, iter([int(centre)]), self.evaluator))
-        return Settled(decision, prediction, *self._label_regions(cuts, decision, number))
+        centre, favour = drawn_atom(prediction.epistemic, free_atoms(box), own_lot)
+        cuts = list(self.cutter.around(box, iter([centre]), self.evaluator))
+        drawn = decision._replace(chance=favour * (decision.chance or 0))
+        return Settled(decision, prediction, *self._label_regions(cuts, drawn, number))
 
     def _label_regions(self, cuts: "Sequence[Cut]", decision: Decision, number: int) -> list[Label]:
         assert decision.purpose is not None
@@ -211,7 +210,7 @@ class Loop:
 
     def knows(self, atoms: Atoms) -> bool:
         """Whether the model has met the elements, and the state. A box's is its regions'."""
-        if self.model is None or self._is_box(atoms):
+        if self.model is None or self.is_box(atoms):
             return self.model is not None and self.model.knows(atoms.numbers)
         return self.subject.is_known_to(self.model, atoms)
 
@@ -229,7 +228,7 @@ class Loop:
     def doubt(self, epistemic: np.ndarray, atoms: Atoms) -> float:
         """What meets the threshold: the largest of a free atom, but for a box's strays."""
         free = epistemic[free_atoms(atoms)]
-        strays = int(_STRAYS * len(free)) if self._is_box(atoms) else 0
+        strays = int(_STRAYS * len(free)) if self.is_box(atoms) else 0
         if not strays:
             return float(free.max(initial=0))
         return float(
@@ -243,7 +242,7 @@ class Loop:
         is_finite = math.isfinite(prediction.epistemic.sum() + prediction.forces.sum())
         return self.doubt(prediction.epistemic, atoms) if is_finite else math.nan
 
-    def _is_box(self, atoms: Atoms) -> bool:
+    def is_box(self, atoms: Atoms) -> bool:
         return self.cutter is not None and self.cutter.is_needed_for(atoms)
 
     def label_one(self, query: Query) -> Label:
@@ -399,50 +398,7 @@ class Loop:
         if (self._is_behind and has_enough) or self.learner.is_outdated:
             self.learn()
         if self.learner.needs_first_labels:
-            self._start_from_nothing(atoms, self.learner)
-
-    def _start_from_nothing(self, atoms: Atoms, learner: "LearningModel") -> None:
-        """Learn a few structures, until enough of them have tested the model to calibrate it."""
-        rattled = rattled_queries(atoms, learner.seed, self.cutter if self._is_box(atoms) else None)
-        if self.teacher is not None:
-            rattled = self._start_with_teacher(atoms, rattled, self.teacher, learner.seed)
-        if not learner.needs_first_labels:
-            return
-        log.info("Starting from nothing: rattled copies go into %s", self.ledger.path.name)
-        if not (self.teacher or self._is_box(atoms)):
-            self.label_one(Query(atoms.copy(), "start"))
-        for query in rattled:
-            self._try_to_label([query])
-            if self.ledger.calls.total() >= FIRST_LABELS:
-                self.learn()
-            if not learner.needs_first_labels:
-                return
-        learner.may_lack_calibration = True
-
-    def _start_with_teacher(
-        self, atoms: Atoms, rattled: Iterator[Query], teacher: Teacher, seed: int
-    ) -> Iterator[Query]:
-        """Test it, and label what it explores. The rattled copies that are left come back."""
-        first, probe = next(rattled), next(rattled)
-        if not self.vet_teacher(self.label_one(probe)):
-            return chain([first], rattled)
-        if (count := _FIRST_TAUGHT_LABELS - self.ledger.calls.total()) > 0:
-            if self._is_box(atoms):
-                self._try_to_label(list(islice(rattled, count)))
-            else:
-                log.info("The teacher explores, to choose the reference's first structures")
-                found = teacher.explore(atoms, count, seed)
-                self._try_to_label([Query(each, "explored") for each in found])
-        self.learn()
-        return rattled
-
-    def _try_to_label(self, queries: Sequence[Query]) -> None:
-        """Others would serve as well, so a failure is passed over."""
-        for _, result in list(self.label(queries)):
-            if isinstance(result, Absurd) or self.caller.is_out_of_time:
-                or_raise(result)
-            elif isinstance(result, Failure):
-                log.warning("Skipping a rattled copy: %s", result.cause)
+            start_from_nothing(self, atoms, self.learner)
 
     def vet_teacher(self, probe: Label) -> bool:
         """Whether it is kept, going by the reference's label of a structure that has forces."""
@@ -460,9 +416,3 @@ class Loop:
         self.caller.close()
         if self.teacher is not None:
             self.teacher.loop.close()
-
-
-def or_raise(result: Label | Failure) -> Label:
-    if isinstance(result, Failure):
-        raise ReferenceFailed(result.cause)
-    return result

@@ -34,6 +34,12 @@ class Absurd(Failure):
     label: Label
 
 
+def or_raise(result: Label | Failure) -> Label:
+    if isinstance(result, Failure):
+        raise ReferenceFailed(result.cause)
+    return result
+
+
 class Vetting:
     """`ask` computes queries, has each result `judged`, and stores it."""
 

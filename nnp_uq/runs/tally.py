@@ -113,8 +113,8 @@ class Tally:
     ) -> Verdict:
         """From those checks alone that every trusted step had the same chance to be among."""
         spots = [check for check in self.checks if check.lot < self.least_chance]
-        if self.per_atom and self._audited(audit):  # It may see further than they do.
-            spots = []
+        if self.per_atom:  # They favour doubted atoms, which is safe. An audit may see further.
+            spots = [] if self._audited(audit) else self.checks
         errors = [
             math.nan if check is None else check.error
             for check in (*spots, *self._audited(audit))

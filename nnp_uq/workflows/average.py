@@ -50,7 +50,7 @@ def average(run: PathLike, function: Callable[[Atoms], float], *, skip: int = 0)
     if len(values) < 2:
         raise InputError(f"{run} has fewer than two frames from step {skip} on")
     inefficiency = mbar().timeseries.statistical_inefficiency(values) if np.ptp(values) else 1.0
-    count = len(values) / inefficiency
+    count = len(values) / float(inefficiency)
     remark = "The run is too short for this error to hold. " * (count < _LEAST_INDEPENDENT)
     found = float(values.mean()), float(values.std(ddof=1) / math.sqrt(count)), len(values), count
 

@@ -13,6 +13,8 @@ from nnp_uq.files import PathLike, check_output, replacing
 from nnp_uq.runs.folder import RunFolder
 
 _KJ_PER_MOLE = units.kJ / units.mol
+_UNITS = {"timeunit": "ps", "lengthunit": "Angstrom", "velocityunit": "Angstrom ps-1"}
+_UNITS |= {"forceunit": "kJ mol-1 Angstrom-1"}
 
 
 def export(source: PathLike, output: PathLike, *, overwrite: bool = False) -> Path:
@@ -38,7 +40,7 @@ def export(source: PathLike, output: PathLike, *, overwrite: bool = False) -> Pa
     with (
         replacing(output) as scratch,
         warnings.catch_warnings(action="ignore"),
-        H5MDWriter(str(scratch), len(first), creator="nnp-uq") as writer,
+        H5MDWriter(str(scratch), len(first), creator="nnp-uq", **_UNITS) as writer,
     ):
         for atoms in chain([first], frames):
             now = universe.trajectory.ts

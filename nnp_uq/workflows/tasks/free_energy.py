@@ -58,7 +58,7 @@ def joined(windows: Sequence[Window], kelvin: float) -> dict[str, Any]:
     lowest, highest = energies.argmin(), energies.argmax()
     sampling = (_BLOCKS - 1) * (left_out - left_out[:, [lowest]]).var(0)
     errors = np.sqrt(sampling + np.square(shares - shares[lowest]) @ variances)
-    overlaps = estimate.computeOverlap()["matrix"]
+    overlaps = estimate.compute_overlap()["matrix"]
     warnings = [
         f"The windows at {centres[i]:g} and {centres[j]:g} do not overlap, so the step between "
         "them cannot be trusted: use more windows"

@@ -178,7 +178,7 @@ class _Band:
         return images[self.top if self._is_sure else 1 + int(np.argmax(doubts))].copy()
 
     def _settle(self, band: NEB, fmax: float) -> bool:
-        optimiser = FIRE(band, maxstep=_LONGEST_STEP, logfile=None)  # type: ignore[arg-type]
+        optimiser = FIRE(band, maxstep=_LONGEST_STEP, logfile=None)
         steps = optimiser.irun(fmax, _MOST_STEPS)
         return all(all(map(self._guide.trusts, self._images)) for _ in steps)
 

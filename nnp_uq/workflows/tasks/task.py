@@ -12,9 +12,10 @@ from ase.io import jsonio
 from pydantic import Field
 
 from nnp_uq.active.assembly import Recipe
-from nnp_uq.active.loop import Loop, or_raise
+from nnp_uq.active.loop import Loop
 from nnp_uq.active.policy import Policy
 from nnp_uq.active.update import LearningSettings
+from nnp_uq.active.vetting import or_raise
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.pairs import find_pairs
@@ -88,7 +89,7 @@ class Task(Generic[Chosen]):
         keywords: Mapping[str, Any],
     ) -> None:
         self._command, self._started, self.folder = command, time.monotonic(), RunFolder(output)
-        methods = {name: keywords.get(name) for name in ("reference", "teacher")}
+        methods: dict[str, Any] = {name: keywords.get(name) for name in ("reference", "teacher")}
         self._calculators = {name: v for name, v in methods.items() if hasattr(v, "get_forces")}
         described = {name: description_of(v) for name, v in self._calculators.items()}
         self.settings = kind.parse({**keywords, **described}).resolved()
