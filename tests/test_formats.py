@@ -190,3 +190,10 @@ def test_files_of_a_newer_release_are_refused(model_file, tmp_path):
     for path in (tmp_path / "a.nnp", tmp_path / "a.db", tmp_path):
         with pytest.raises(InputError, match="newer"):
             nnp_uq.inspect(path)
+
+
+def test_a_released_model_is_trained_further_under_the_same_settings(data_file, tmp_path):
+    shape = load_model(start := RELEASED / "v1/counted.nnp").shape
+    given = shape.model_dump(exclude={"wall", "radial_basis", "estimator"})
+    nnp_uq.train(data_file, tmp_path / "a.nnp", start_from=start, architecture=given, steps=2)
+    assert load_model(tmp_path / "a.nnp").shape == shape

@@ -46,12 +46,14 @@ class Spacing:
 
         With a tensor for the pairs' vectors it is a tensor, and has their gradient.
         """
-        sums = _sums(pairs, self.elements, cutoff)
+        sums, kinds = _sums(pairs, self.elements, cutoff), self.elements.searchsorted(pairs.numbers)
+        centred = sums - like(sums, self.centres[kinds])
         excess = 0 * sums[:, 0]
-        for kind, element in enumerate(self.elements):
-            own = pairs.numbers == element
-            centre, whitening = like(sums, self.centres[kind]), like(sums, self.whitening[kind])
-            excess[own] = (((sums[own] - centre) @ whitening) ** 2).sum(1) / _DOUBLING
+        for kind in np.flatnonzero(np.bincount(kinds)):
+            own = kinds == kind
+            excess[own] = ((centred[own] @ like(sums, self.whitening[kind])) ** 2).sum(
+                1
+            ) / _DOUBLING
         return 1 + excess / (1 + excess / (MOST_NOVELTY - 1))
 
 
@@ -66,15 +68,16 @@ def _sums(pairs: Pairs, elements: np.ndarray, cutoff: float) -> Any:
     closeness = like(vectors, np.square(radii[first] + radii[second])) / squared
     kinds, width = elements.searchsorted(numbers), _POWERS * len(elements)
     ends = first * width + _POWERS * kinds[second], second * width + _POWERS * kinds[first]
-    sums, terms = like(vectors, np.zeros(len(numbers) * width)), (1 - squared / cutoff**2) ** 2
-    for power in range(_POWERS):
-        for slots in ends:
-            if isinstance(terms, np.ndarray):
-                sums += np.bincount(slots + power, terms, len(sums))
-            else:
-                sums = sums.index_add(0, torch.from_numpy(slots + power), terms)
-        terms = terms * closeness
-    return sums.reshape(-1, width)
+    terms = [(1 - squared / cutoff**2) ** 2]
+    for _ in range(1, _POWERS):
+        terms.append(terms[-1] * closeness)
+    slots = (np.array(ends)[:, None] + np.arange(_POWERS)[:, None]).ravel()
+    if isinstance(vectors, np.ndarray):
+        sums: Any = np.bincount(slots, np.concatenate(2 * terms), len(numbers) * width)
+    else:
+        sums = vectors.new_zeros(len(numbers) * width)
+        sums = sums.index_add(0, torch.from_numpy(slots), torch.cat(2 * terms))
+    return sums.reshape(-1, width) + 0.0  # Without a pair, it counts in whole numbers.
 
 
 def _whitening(sums: np.ndarray) -> np.ndarray:

@@ -129,7 +129,9 @@ def _starting_model(settings: TrainSettings) -> Model:
     start = load_model(settings.start_from)
     given = settings.model_fields_set
     estimator = "ensemble" if len(start.members) > 1 else start.shape.estimator
-    reshaped = settings.shape.model_copy(update={"estimator": start.shape.estimator}) != start.shape
+    # A preset's name has stood for other values of these.
+    own = {"estimator", "wall", "radial_basis"} - settings.architecture.keys()
+    reshaped = settings.shape.model_dump(exclude=own) != start.shape.model_dump(exclude=own)
     if (
         (given & {"preset", "architecture"} and reshaped)
         or ("estimator" in given and settings.estimator != estimator)

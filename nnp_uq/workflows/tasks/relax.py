@@ -58,7 +58,7 @@ def _work(task: Task[RelaxSettings]) -> dict[str, Any]:
     write_text(task.folder.path / "relaxed.xyz", to_extxyz(atoms))
     stress = float(np.abs(atoms.get_stress()).max()) if cell else None
     return {
-        "energy": atoms.get_potential_energy(),
+        "energy": atoms.get_potential_energy(apply_constraint=False),
         "max_force": largest_force(atoms),
         "max_stress": stress,
     }

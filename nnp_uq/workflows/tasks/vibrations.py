@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms, units
 from scipy.constants import hbar
-from scipy.linalg import null_space
+from scipy.linalg import null_space, orth
 
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.records import Label
@@ -61,18 +61,17 @@ def vibrations(structure: Structure, output: PathLike, **settings: Any) -> Vibra
 def _motions(atoms: Atoms) -> np.ndarray:
     """Orthonormal columns, in mass-weighted coordinates: all but rigid and forbidden motions."""
     size, roots = 3 * len(atoms), np.sqrt(atoms.get_masses()).repeat(3)
-    if atoms.constraints:
-        allowed = np.eye(size).reshape(size, -1, 3)
-        for constraint in (each for each in atoms.constraints if each.get_removed_dof(atoms)):
-            for motion in allowed:
-                constraint.adjust_forces(atoms, motion)
-        barred = (np.eye(size) - allowed.reshape(size, size)) / roots
-        return null_space(barred, 1e-6)
+    allowed = np.eye(size).reshape(size, -1, 3)
+    for constraint in (each for each in atoms.constraints if each.get_removed_dof(atoms)):
+        for motion in allowed:
+            constraint.adjust_forces(atoms, motion)
+    basis = null_space((np.eye(size) - allowed.reshape(size, size)) / roots, 1e-6)
     arms = atoms.positions - atoms.get_center_of_mass()
     rigid = [np.tile(axis, len(atoms)) for axis in np.eye(3)]
     rigid += [] if atoms.pbc.any() else [np.cross(axis, arms).ravel() for axis in np.eye(3)]
     # A molecule that is linear but for its rounding has two rotations.
-    return null_space(np.array(rigid) * roots, 5e-3)
+    turns, overlaps, _ = np.linalg.svd(basis.T @ orth((np.array(rigid) * roots).T, 5e-3))
+    return basis @ turns[:, np.count_nonzero(overlaps > 1 - 1e-9) :]
 
 
 def _work(task: Task[TaskSettings]) -> dict[str, Any]:
