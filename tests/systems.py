@@ -126,6 +126,7 @@ FAULTS = {
     "shifted energy": lambda energy, forces: (energy + 30, forces),
     "wrong forces": lambda energy, forces: (energy + 1.5, -3 * forces),
     "wrong shape": lambda energy, forces: (energy, forces[1:]),
+    "not finite": lambda energy, forces: (energy, np.nan * forces),
     "exit": lambda *_: sys.exit(0),
     "death": lambda *_: os._exit(0),
 }

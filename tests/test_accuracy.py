@@ -76,8 +76,14 @@ def test_checks_count_in_inverse_proportion_to_their_chance():
 
 
 def test_a_steered_run_holds_its_tolerance_and_says_truly_how_accurate_it_was(md, tmp_path):
-    settings = {"temperature": 300, "final_temperature": 700, "steps": 300, "interval": 1}
+    settings = {"temperature": 300, "final_temperature": 1500, "steps": 400, "interval": 1}
+    settings |= {
+        "timestep": 12,
+        "friction": 0.05,
+        "seed": SEED,
+    }  # One lapse is not many steps then.
     tolerance = 0.25
+    ase.io.write(tmp_path / "start.xyz", crystal(1, 0.05) * (2, 1, 1))
 
     def errors_of(name):
         frames = ase.io.read(tmp_path / name / "trajectory.xyz", ":")
@@ -89,6 +95,15 @@ def test_a_steered_run_holds_its_tolerance_and_says_truly_how_accurate_it_was(md
     summary = md(reference="emt", tolerance=tolerance, learn=False, max_handoff_share=1, **settings)
     errors, found = errors_of("run"), nnp_uq.inspect(tmp_path / "run")["accuracy"]
     missed = np.mean(errors.max(1) > tolerance)
+    print(
+        "STAT",
+        np.mean(errors_of("alone").max(1) > tolerance),
+        missed,
+        len(errors),
+        errors.max(),
+        found,
+        np.sqrt(np.mean(errors**2) / 3),
+    )
     assert summary.status == "finished" and missed <= 0.01 and len(errors) > 80
     assert 4 <= found["checks"] == summary.calls["spot"]
     assert (

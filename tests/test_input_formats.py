@@ -10,7 +10,7 @@ import pytest
 from ase import Atoms, units
 from ase.build import bulk, molecule
 
-from nnp_uq.data.pairs import check_computable
+from nnp_uq.data.pairs import check_computable, check_orbitals
 from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.structures import read_structures, starting_point
 from nnp_uq.errors import InputError
@@ -85,7 +85,7 @@ def test_too_dense_or_too_large_for_a_reference():
     with pytest.raises(InputError, match="too large"):
         check_computable(Atoms("H2", [[0, 0, 0], [0, 0, 1e12]]))
     with pytest.raises(InputError, match=r"too large.*memory"):
-        check_computable(bulk("Si") * 40, holds_orbitals=True)
+        check_orbitals(bulk("Si") * 40)
     collision = Atoms("O2", [[0, 0, 0], [0, 0, 0.4]])
     for atoms in (bulk("C", a=3.0), bulk("H", "sc", a=1.05), molecule("H2O"), collision):
         check_computable(atoms, holds_orbitals=True)

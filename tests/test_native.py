@@ -162,6 +162,7 @@ def test_auto_builds_the_kernels_for_a_long_job_without_a_cpp_compiler(
     monkeypatch.setenv("NNP_UQ_CACHE", str(tmp_path))
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setattr(compiling, "PATIENCE", 0)
+    monkeypatch.setattr(allocation, "own_cores", lambda: 2)
     monkeypatch.setattr(compiling, "_POLL_INTERVAL", 0)
     calculator = NNPCalculator(model_file)
     eager = calculator.get_forces(cluster())

@@ -130,7 +130,13 @@ def test_a_box_learns_from_regions_alone(run):
     assert np.mean(np.linalg.norm(errors, axis=2) > 0.25) <= 0.001
     accuracy = summary["accuracy"]
     assert accuracy["per_atom"] and accuracy["checks"] == summary["calls"]["spot"] >= 10
-    assert 0.5 < accuracy["force_rmse"] / errors.std() < 2
+    checks = [label.query for label in labels if label.query.purpose == "spot"]
+    squares = [
+        np.square(q.forecast.forces - EMT().get_forces(q.atoms))[q.region.core].mean()
+        for q in checks
+    ]
+    own = np.average(squares, weights=[1 / query.chance for query in checks]) ** 0.5
+    assert accuracy["force_rmse"] == pytest.approx(own, rel=1e-3)
 
 
 def test_an_audit_sees_beyond_the_regions(run, tmp_path, cli):

@@ -17,7 +17,7 @@ from nnp_uq.workflows.rounds.bias import bias_of
 from nnp_uq.workflows.rounds.record import Record, Round
 from nnp_uq.workflows.rounds.walker import Walker
 from nnp_uq.workflows.run_settings import DynamicsSettings
-from tests.runs import RELEASED, Witness, counting, stored
+from tests.runs import RELEASED, Witness, faulty, stored
 from tests.systems import cluster, crystal
 
 
@@ -117,7 +117,8 @@ def test_the_tolerance_is_met_only_by_whole_and_clean_rounds(flaw):
 
 
 def test_a_failed_label_is_recorded_and_the_round_goes_on(learn, tmp_path):
-    (result,) = learn(reference=counting(fail_from=3)).rounds
+    broken = faulty("not finite", [3, 4], record=str(tmp_path / "calls"))
+    (result,) = learn(reference=broken, workers=1).rounds
     failed = ase.io.read(tmp_path / "run/failed.xyz", ":")
     assert (result.labels, result.failed, len(failed)) == (2, 2, 2)
     assert "not finite" in failed[0].info["cause"] and len(stored(tmp_path / "run/labels.db")) == 2
@@ -152,11 +153,11 @@ def test_pressures_move_cells_and_new_elements_are_labelled_first(learn, tmp_pat
     silver = crystal(spread=0.02)
     silver.symbols[0] = "Ag"
     ase.io.write("start.xyz", [silver, cluster(spread=0.03)])
-    summary = learn(pressures=[0, 20], walkers=1, max_uncertainty=50)
+    summary = learn(pressures=[0, 5], walkers=1, max_uncertainty=50)
     assert [(each.number, each.walkers) for each in summary.rounds] == [(0, 0), (1, 3)]
     assert 47 in load_model(tmp_path / "run/model.nnp").elements
     ends = Record.read(tmp_path / "run/rounds.json").ends
-    assert ends["0/600.0/20.0/0"].get_volume() < ends["0/600.0/0.0/0"].get_volume()
+    assert ends["0/600.0/5.0/0"].get_volume() < ends["0/600.0/0.0/0"].get_volume()
 
 
 def test_another_run_or_bad_input_is_refused(learn, md, tmp_path):

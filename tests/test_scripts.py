@@ -14,7 +14,7 @@ from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
 from tests.runs import column, stored
-from tests.systems import CountingEMT, cluster
+from tests.systems import CountingEMT, cluster, crystal
 
 
 def test_the_images_of_a_band_share_one_model_and_skip_no_label(adaptive, emt_model_file, tmp_path):
@@ -45,7 +45,7 @@ def test_one_calculators_label_serves_another(adaptive):
 
 
 def test_a_script_gets_an_answer_an_audit_and_a_report(adaptive, cli, tmp_path):
-    atoms, errors = cluster(0, 0.03), []
+    atoms, errors = crystal(1, 0.05), []
     settings = {"threshold": None, "tolerance": 1.0, "steps": 400, "learn": False}
     atoms.calc = calculator = adaptive(reference=EMT(), **settings)
     options = {"temperature_K": 300, "friction": 0.1, "fixcm": False}

@@ -76,7 +76,7 @@ def test_the_model_is_one_file_whose_uncertainty_has_both_parts(run, tmp_path):
     assert bias_of(model, atoms, epistemic)[0] < 1e-3
 
 
-@pytest.mark.parametrize("teacher", [None, Cheap(reach=3.0)], ids=["none", "failing"])
+@pytest.mark.parametrize("teacher", [None, Cheap(reach=2.0)], ids=["none", "failing"])
 def test_the_reference_settles_a_doubt_that_no_teacher_does(run, tmp_path, teacher, caplog):
     teacher = teacher and nnp_uq.calculators.name_level(teacher, "cheap")
     options = {"labels": tmp_path / "a.db", "learning": {"steps": 100}, "spot_checks": 0}

@@ -17,7 +17,7 @@ from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.file import load_model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
-from nnp_uq.training import fit
+from nnp_uq.training import descent
 from nnp_uq.training.batches import collate, to_example
 from nnp_uq.training.gradients import GradientSource
 from nnp_uq.training.split import choose_replay, hold_out
@@ -177,7 +177,7 @@ def test_an_interrupted_training_resumes_to_the_same_model(data_file, tmp_path, 
         if progress.step == stop:
             raise SystemExit
 
-    monkeypatch.setattr(fit, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(descent, "_CHECKPOINT_SECONDS", 0)
     with pytest.raises(SystemExit):
         nnp_uq.train(data_file, tmp_path / "a.nnp", progress=die, **settings)
     with pytest.raises(InputError, match="unfinished training with other data or settings"):

@@ -36,12 +36,12 @@ class Policy:
     def aim_at(self, tolerance: float) -> None:
         if not 0 < tolerance < math.inf:
             raise InputError(f"the tolerance must be above 0, in eV/Å, not {tolerance}")
-        self.tolerance = tolerance
+        self.tolerance = float(tolerance)
 
     def fix(self, threshold: float) -> None:
         if math.isnan(threshold) or threshold < 0:
             raise InputError(f"the threshold must be 0 or more, in eV/Å, not {threshold}")
-        self.tolerance, self._fixed = None, threshold
+        self.tolerance, self._fixed = None, float(threshold)
 
     def follow(self, other: "Policy") -> None:
         """Have its aim, and go on steering by one's own scores."""
@@ -66,7 +66,7 @@ class Policy:
         """Take a label's score. An audit's is of an older model, and a rattled copy's far out."""
         if purpose in ("handoff", "spot") and miss is not None:
             self._steering.observe(
-                miss.epistemic, miss.error, wait, self.threshold * (purpose == "spot")
+                miss.epistemic, miss.error, wait, (self.tolerance or 0) * (purpose == "spot")
             )
         if purpose == "handoff":
             self._wait = 0

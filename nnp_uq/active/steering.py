@@ -28,33 +28,39 @@ class Steering:
         self._logarithms: deque[float] = deque(maxlen=_SCORES_KEPT)
         self._waits = deque([_CALM_WAIT] * _WAITS_KEPT, maxlen=_WAITS_KEPT)
         self._ratio = self._high_ratio()
-        self._tested: float | None = None
+        self._first, self._scored = math.inf, 0.0  # uncertainties: the first step's; the largest
 
     def start(self, uncertainty: float) -> None:
         """Until there is a score, the first step's uncertainty stands in for one."""
-        if self._tested is None and math.isfinite(uncertainty):
-            self._tested = uncertainty
+        if self._first == math.inf and math.isfinite(uncertainty):
+            self._first = 0.0 if self._scored else uncertainty
 
     def observe(
-        self, uncertainty: float, error: float, wait: int | None = None, threshold: float = 0.0
+        self, uncertainty: float, error: float, wait: int | None = None, tolerance: float = 0.0
     ) -> None:
         """For a hand-off, `wait` counts the steps accepted since the one before.
 
-        Errors fall more slowly than uncertainties, so a check's counts as from halfway to the
-        `threshold`, where the ratio matters.
+        A check comes with the `tolerance`. Errors fall more slowly than uncertainties, so it counts
+        as from halfway to the threshold, where the ratio matters.
         """
         if wait is not None:
             self._waits.append(wait)
         if 0 < uncertainty < math.inf and math.isfinite(error):
-            counted = max(uncertainty, math.sqrt(uncertainty * threshold))
+            self._scored = max(self._scored, uncertainty)
+            # Without the first step's stand-in, which a resumed run lacks.
+            counted = max(
+                uncertainty, math.sqrt(uncertainty * self._limit(tolerance, self._scored))
+            )
             # An error near zero, as symmetry gives, says nothing about how large one can get.
             self._logarithms.append(math.log(max(error / counted, 1.0)))
-            self._tested = max(self._tested or 0.0, uncertainty)
         self._ratio = self._high_ratio()
 
     def threshold(self, tolerance: float) -> float:
-        tested = math.inf if self._tested is None else max(self._tested, _NEGLIGIBLE * tolerance)
-        return min(tolerance / self._ratio, _REACH * tested)
+        first = 0.0 if self._scored and self._first == math.inf else self._first
+        return self._limit(tolerance, max(first, self._scored))
+
+    def _limit(self, tolerance: float, tested: float) -> float:
+        return min(tolerance / self._ratio, _REACH * max(tested, _NEGLIGIBLE * tolerance))
 
     def _high_ratio(self) -> float:
         seen, usual = np.array(self._logarithms), math.log(_USUAL_RATIO)

@@ -41,6 +41,9 @@ _WARM_UP_STEPS = 10
 _FEW = 12
 # This share of an update is on the replay set alone, while the reference runs.
 _REHEARSED = 0.3
+# A great surprise takes more rounds: until its error is within this factor of the replay set's,
+# and what it stirred up has settled.
+_LEARNED, _MAX_ROUNDS = 3.0, 3
 # Several labels at once get more steps than one, up to this many times.
 _MAX_EFFORT = 10
 # A frame that overfills a batch teaches more in a step, and gets fewer, down to this share.
@@ -212,7 +215,7 @@ class Updater:
         random = np.random.default_rng([self.seed, start.history.updates])
         for _ in range(_ATTEMPTS):
             try:
-                after = self._learn(start, new, random)
+                after = self._learn(start, new, before, random)
             except TrainingError:
                 if not known:
                     raise
@@ -233,16 +236,23 @@ class Updater:
         else:
             self._rate = min(max(self._rate / _RECOVERY, _GENTLE * full), self._rate * _RECOVERY)
 
-    def _learn(self, model: Model, new: Sequence[Frame], random: np.random.Generator) -> Errors:
+    def _learn(
+        self, model: Model, new: Sequence[Frame], before: Errors, random: np.random.Generator
+    ) -> Errors:
         self._trainers = self._ready(model)
         fresh, old = self._examples(model, new), self._examples(model, model.replay)
         steps = self._steps([*map(len, new)])
         left, self._rehearsed = range(min(self._rehearsed, steps - 1), steps), 0
-        for trainer in self._trainers:
-            self._train(trainer, fresh, old, left, steps, random)
-        pairs = zip(self._trainers, model.members, strict=True)
-        self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
-        return self._errors(model, new)
+        for _ in range(_MAX_ROUNDS):
+            for trainer in self._trainers:
+                self._train(trainer, fresh, old, left, steps, random)
+            pairs = zip(self._trainers, model.members, strict=True)
+            self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
+            errors, left = self._errors(model, new), range(steps)
+            is_learned = errors.new < _LEARNED * max(errors.old, errors.held_out)
+            if not old or (is_learned and not errors.is_worse_than(before)):
+                break
+        return errors
 
     def _ready(self, model: Model) -> list[Trainer]:
         trainers = self._trainers or [

@@ -93,7 +93,11 @@ class AdaptiveCalculator(HandOffCalculator):
         super().__init__(recipe.loop(self._policy))
         self._record, self._tally = ScriptRecord(self.labels), Tally(per_atom=bool(region_atoms))
         self._is_recording = False
-        self._settings = {"seed": seed, "backend": backend, "device": device} | regions.model_dump()
+        self._settings = {
+            "seed": int(seed),
+            "backend": backend,
+            "device": device,
+        } | regions.model_dump()
 
     @property
     def threshold(self) -> float:

@@ -14,7 +14,7 @@ _SHRINKAGE = 30
 # The share of the variance of a total that is common to the items of a group.
 _COHERENCE = 0.5
 # An energy's error is a force's times a way, and the way from the data grows with the uncertainty.
-_REACH_POWER = 0.4
+_REACH_POWER = 0.5
 _LEAST_SHARE = 0.9
 MEAN_LENGTH = math.sqrt(8 / math.pi)  # of a vector of three unit normal components
 _MAX_RATIOS = 20_000
@@ -96,7 +96,9 @@ class Calibration:
             return math.inf
         return float(self.ratios[min(math.ceil(level * len(self.ratios)), len(self.ratios)) - 1])
 
-    def total_deviation(self, groups: np.ndarray, deviations: np.ndarray, drift: float) -> float:
+    def total_deviation(
+        self, groups: np.ndarray, deviations: np.ndarray, drift: float = 0.0
+    ) -> float:
         """Items that are each familiar can all err alike, and only their `drift` shows that."""
         linear = max(self.total_scale * _pooled(groups, deviations), self.drift_scale * drift)
         return linear * max(_rms(deviations) / self.usual, 1) ** _REACH_POWER

@@ -13,8 +13,8 @@ from nnp_uq.files import PathLike, check_output, replacing
 from nnp_uq.runs.folder import RunFolder
 
 _KJ_PER_MOLE = units.kJ / units.mol
-_UNITS = {"timeunit": "ps", "lengthunit": "Angstrom", "velocityunit": "Angstrom ps-1"}
-_UNITS |= {"forceunit": "kJ mol-1 Angstrom-1"}
+_UNITS = {"timeunit": "ps", "lengthunit": "Angstrom", "velocityunit": "Angstrom/ps"}
+_UNITS |= {"forceunit": "kJ/(mol*Angstrom)"}
 
 
 def export(source: PathLike, output: PathLike, *, overwrite: bool = False) -> Path:

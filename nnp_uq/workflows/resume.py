@@ -55,7 +55,7 @@ def check_same_run(
     for name, identity in inputs.items():
         if earlier.get("inputs", {}).get(name) != identity:
             raise InputError(f"{folder.path} was started from another {name}: choose a new folder")
-    now = settings.model_dump()
+    now = settings.model_dump(mode="json")
     for name in fixed:
         if earlier.get(name) != now[name]:
             raise InputError(
