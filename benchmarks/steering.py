@@ -19,7 +19,6 @@ from nnp_uq.runs.folder import RunFolder
 
 WITHOUT = {
     "nothing": {"_REACH": steering._REACH},
-    "the least median ratio": {"_LEAST_RATIO": 1e-9},
     "the lower risk in busy stretches": {"_LEAST_RISK": steering._MOST_RISK},
     "the floor under that risk": {"_LEAST_RISK": 1e-9},
     "the reach of the scores": {"_REACH": math.inf},

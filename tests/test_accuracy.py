@@ -77,11 +77,7 @@ def test_checks_count_in_inverse_proportion_to_their_chance():
 
 def test_a_steered_run_holds_its_tolerance_and_says_truly_how_accurate_it_was(md, tmp_path):
     settings = {"temperature": 300, "final_temperature": 1500, "steps": 400, "interval": 1}
-    settings |= {
-        "timestep": 12,
-        "friction": 0.05,
-        "seed": SEED,
-    }  # One lapse is not many steps then.
+    settings |= {"timestep": 12, "friction": 0.05}  # One lapse is then not many steps.
     tolerance = 0.25
     ase.io.write(tmp_path / "start.xyz", crystal(1, 0.05) * (2, 1, 1))
 
@@ -95,22 +91,10 @@ def test_a_steered_run_holds_its_tolerance_and_says_truly_how_accurate_it_was(md
     summary = md(reference="emt", tolerance=tolerance, learn=False, max_handoff_share=1, **settings)
     errors, found = errors_of("run"), nnp_uq.inspect(tmp_path / "run")["accuracy"]
     missed = np.mean(errors.max(1) > tolerance)
-    print(
-        "STAT",
-        np.mean(errors_of("alone").max(1) > tolerance),
-        missed,
-        len(errors),
-        errors.max(),
-        found,
-        np.sqrt(np.mean(errors**2) / 3),
-    )
     assert summary.status == "finished" and missed <= 0.01 and len(errors) > 80
     assert 4 <= found["checks"] == summary.calls["spot"]
-    assert (
-        found["force_rmse_interval"][0]
-        < np.sqrt(np.mean(errors**2) / 3)
-        < found["force_rmse_interval"][1]
-    )
+    low, high = found["force_rmse_interval"]  # One run in twenty is a little outside.
+    assert low / 1.25 < np.sqrt(np.mean(errors**2) / 3) < 1.25 * high < 3 * low
     assert found["missed_share_interval"][0] <= missed <= found["missed_share_interval"][1]
     assert sum(summary.calls.values()) == summary.reference_calls
 

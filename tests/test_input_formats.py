@@ -88,7 +88,8 @@ def test_too_dense_or_too_large_for_a_reference():
         check_orbitals(bulk("Si") * 40)
     collision = Atoms("O2", [[0, 0, 0], [0, 0, 0.4]])
     for atoms in (bulk("C", a=3.0), bulk("H", "sc", a=1.05), molecule("H2O"), collision):
-        check_computable(atoms, holds_orbitals=True)
+        check_computable(atoms)
+        check_orbitals(atoms)
 
 
 def test_partial_occupancies(tmp_path, caplog):

@@ -127,7 +127,8 @@ def test_a_sampler_draws_an_ensemble_and_resumes(
     weights = {member.network.layers[0].mix.detach().numpy().tobytes() for member in model.members}
     assert len(model.members) == 4 and len(weights) > 1 and model.shape.estimator == "counted"
     scores = nnp_uq.evaluate(tmp_path / "a.nnp", unseen_file).summary()["overall"]
-    assert scores["force_rmse"] < 0.2 and scores["coverage"] > 0.8 and scores["spearman"] > 0
+    assert scores["force_rmse"] < 0.2 and scores["coverage"] > 0.8
+    assert 0.4 < scores["epistemic_rms"] / scores["force_rmse"] < 2.5
 
     def stop(now):
         monkeypatch.setattr(descent, "_CHECKPOINT_SECONDS", 1e9 * (now.step < 350))

@@ -74,4 +74,4 @@ def test_mdanalysis_gets_cell_time_velocities_and_uncertainty(md, cli, tmp_path)
     msd = EinsteinMSD(universe, fft=False).run().results.timeseries
     moves = np.diff([frame.positions for frame in frames], axis=0)
     assert msd[1] == pytest.approx(np.square(moves).sum(2).mean(), rel=0.02)
-    assert "already exists" in cli("export", "run", "-o", "a.h5md", status=1)
+    assert "a.h5md exists" in cli("export", "run", "-o", "a.h5md", status=1)

@@ -54,7 +54,7 @@ def test_a_small_cell_runs_through_the_hand_off(tmp_path):
     ase.io.write(tmp_path / "cells.xyz", rattled)
     nnp_uq.label(tmp_path / "cells.xyz", tmp_path / "first.db", reference)
     nnp_uq.train(tmp_path / "first.db", tmp_path / "first.nnp", steps=20, batch_atoms=4, held_out=0)
-    options = {"labels": tmp_path / "labels.db", "learning": {"batch_atoms": 4}}
+    options = {"labels": tmp_path / "labels.db", "learning": {"batch_atoms": 4, "steps": 800}}
     atoms.calc = AdaptiveCalculator(tmp_path / "first.nnp", reference, **options)
     stress = atoms.get_stress()
     (row,) = ase.db.connect(tmp_path / "labels.db").select()

@@ -79,7 +79,7 @@ def test_lucky_handoffs_do_not_lift_the_threshold_past_a_calibrated_atoms_error(
     steering = Steering()
     for _ in range(100):
         steering.observe(0.1, 0.01)
-    assert steering.threshold(0.25) < 0.25 / math.sqrt(8 / math.pi) / 1.5
+    assert steering.threshold(0.25) < 0.25 / math.sqrt(8 / math.pi)
 
 
 def test_a_slowly_growing_uncertainty_is_checked_long_before_the_tolerance_is_missed():

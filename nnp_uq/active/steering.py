@@ -10,8 +10,6 @@ _SCORES_KEPT = 40
 # The ratio of a frame's worst error to its largest uncertainty is taken as log-normal. This
 # guess at its law counts as a few scores.
 _USUAL_RATIO, _USUAL_SPREAD, _GUESS_WEIGHT = 2.2, 0.4, 5
-# Hand-offs pick uncertainties that overshoot. One calibrated atom alone has about this ratio.
-_LEAST_RATIO = 1.6
 # The chance of a miss at the threshold itself. Most accepted steps lie well under it and are
 # safer, but the fewer of them pass between hand-offs, the more lie near it.
 _LEAST_RISK, _MOST_RISK, _CALM_WAIT = 0.015, 0.06, 170
@@ -70,5 +68,4 @@ class Steering:
         variance = (np.square(seen - mean).sum() + guessed) / count
         calm = min(sum(self._waits) / (_WAITS_KEPT * _CALM_WAIT), 1)
         margin = -ndtri(max(calm * _MOST_RISK, _LEAST_RISK))
-        centre = max(mean, math.log(_LEAST_RATIO))
-        return math.exp(centre + margin * math.sqrt(variance * (1 + 1 / count)))
+        return math.exp(mean + margin * math.sqrt(variance * (1 + 1 / count)))

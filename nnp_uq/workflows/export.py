@@ -42,6 +42,7 @@ def export(source: PathLike, output: PathLike, *, overwrite: bool = False) -> Pa
         warnings.catch_warnings(action="ignore"),
         H5MDWriter(str(scratch), len(first), creator="nnp-uq", **_UNITS) as writer,
     ):
+        writer.data_blacklist = ["step", "time"]  # Its reader has no other way to the time step.
         for atoms in chain([first], frames):
             now = universe.trajectory.ts
             now.dimensions = atoms.cell.cellpar() if atoms.pbc.any() else None
@@ -51,6 +52,7 @@ def export(source: PathLike, output: PathLike, *, overwrite: bool = False) -> Pa
             now.time = atoms.info["time_fs"] / 1000
             now.data |= {name: atoms.arrays[name] for name in ("epistemic", "aleatoric")}
             now.data |= {"step": atoms.info["step"], "atomic_numbers": atoms.numbers}
+            now.data["dt"] = np.float64(settings["interval"] * settings["timestep"] / 1000)
             writer.write(universe)
     return Path(output)
 
