@@ -46,7 +46,9 @@ class WitnessedEMT(EMT):
 
 def stored(run):
     path = run / "labels.db"
-    return [entry.geometry for entry in LabelStore(path).entries()] if path.exists() else []
+    entries = LabelStore(path).entries() if path.exists() else []
+    # Each resume tests this reference, whose settings cannot be read, on a known structure.
+    return [entry.geometry for entry in entries if entry.purpose != "check"]
 
 
 def start(folder, steps):
@@ -64,7 +66,7 @@ def kill_at_random(folder, random, is_aimed):
     process = start(folder, 10**6)
     while not lock.exists() and process.poll() is None:
         time.sleep(0.02)
-    time.sleep(random.uniform(0, 3))
+    time.sleep(random.uniform(0, 5))
     while is_aimed and not is_writing(run) and process.poll() is None:
         pass
     assert process.poll() is None, "a resume failed"
@@ -103,7 +105,7 @@ def main(folder):
     assert rows == frames == list(range(steps + 1))
     figures = {f"kills while {name}": count for name, count in sorted(moments.items())}
     figures |= {"steps": steps, "labels": len(labels)}
-    figures["killed between a result and its commit"] = len(computed) - len(labels)
+    figures["killed between a result and its commit"] = len(computed) - len(LabelStore(run / "labels.db"))
     common.print_table(list(figures), [figures.values()])
 
 

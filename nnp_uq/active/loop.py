@@ -400,9 +400,9 @@ class Loop:
         if self.learner.needs_first_labels:
             start_from_nothing(self, atoms, self.learner)
 
-    def vet_teacher(self, probe: Label) -> bool:
-        """Whether it is kept, going by the reference's label of a structure that has forces."""
-        if self.teacher is not None and (reason := self.teacher.why_useless(probe)):
+    def vet_teacher(self, *probes: Label) -> bool:
+        """Whether it is kept, going by one or two of the reference's labels."""
+        if self.teacher is not None and (reason := self.teacher.why_useless(probes)):
             self.dismiss_teacher(reason)
         return self.teacher is not None
 

@@ -63,18 +63,23 @@ class Teacher:
                 if not isinstance(result, Label):
                     raise ReferenceFailed(result.cause)
 
-    def why_useless(self, probe: Label) -> str | None:
-        """By the reference's label of a structure that has forces."""
+    def why_useless(self, probes: Sequence[Label]) -> str | None:
+        """By the reference's forces on a rattled structure, or by their change between two.
+
+        Near a minimum the forces themselves say little: each method's lies elsewhere.
+        """
+        queries = [Query(each.query.atoms, "rattled", region=each.query.region) for each in probes]
         try:
-            self.loop.check([Frame(probe.query.atoms, origin="")])
+            self.loop.check([Frame(query.atoms, origin="") for query in queries])
             self.loop.open()
-            own = self.loop.label_one(
-                Query(probe.query.atoms, "rattled", region=probe.query.region)
-            )
+            own = [self.loop.label_one(query) for query in queries]
         except (InputError, ReferenceFailed) as error:
             return str(error)
-        truth = np.asarray(probe.frame.forces)
-        share = np.linalg.norm(truth - own.frame.forces) / (np.linalg.norm(truth) + 1e-12)
+        truth, guess = (
+            np.diff([each.frame.forces for each in labels], len(labels) - 1, axis=0)
+            for labels in (probes, own)
+        )
+        share = np.linalg.norm(truth - guess) / (np.linalg.norm(truth) + 1e-12)
         if share < _USEFUL:
             return None
         return f"its forces miss the reference's by {share:.0%} of their size"

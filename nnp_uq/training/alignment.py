@@ -25,7 +25,7 @@ _SAME_ENERGIES = 0.01  # eV per atom
 
 def offset_shift(frames: Sequence[Frame], relabel: Relabel, source: str) -> Offsets:
     """What takes the frames' energies to the reference's. Any other difference is refused."""
-    log.info("%s records no level of theory: checking a few frames against the reference", source)
+    log.info("Testing the level of theory of %s on a few of its frames", source)
     pairs = _checked_pairs(frames, relabel)
     if not pairs:
         raise _mixed(f"the reference treats no frame of {source} as it does this structure")

@@ -18,7 +18,6 @@ from nnp_uq.workflows.tasks.interpolation import Distances, Interpolation
 log = logging.getLogger(__name__)
 
 _TEACHER_TRIES = 40  # for each label of the reference's
-_TELLING_FORCE = 0.3  # eV/Å, RMS: with less, a label cannot show whether a teacher is of use
 _TRUSTED = 1.5  # remoteness
 
 
@@ -30,7 +29,6 @@ class Guide:
     ) -> None:
         self._loop, self._lift, self._distances = loop, lift, Distances(shapes, cell)
         self.has_model = bool(loop.learner and loop.learner.is_calibrated and loop.knows(shapes[0]))
-        self._is_vetted = False
         self._fit()
 
     @property
@@ -79,8 +77,9 @@ class Guide:
     def label(self, atoms: Atoms, purpose: Purpose, stage: int) -> Label:
         label = self._loop.label_one(self._loop.query(atoms.copy(), purpose, round=stage))
         self._of_teacher(atoms)
-        if self._teacher and not self._is_vetted and np.std(label.frame.forces) > _TELLING_FORCE:  # type: ignore[arg-type]
-            self._is_vetted = self._loop.vet_teacher(label)
+        own = [each for each in self.labels if each.query.round == stage]
+        if self._teacher and len(own) == 2:
+            self._loop.vet_teacher(*own)
         self._fit()
         return label
 
