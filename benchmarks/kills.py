@@ -105,7 +105,9 @@ def main(folder):
     assert rows == frames == list(range(steps + 1))
     figures = {f"kills while {name}": count for name, count in sorted(moments.items())}
     figures |= {"steps": steps, "labels": len(labels)}
-    figures["killed between a result and its commit"] = len(computed) - len(LabelStore(run / "labels.db"))
+    figures["killed between a result and its commit"] = len(computed) - len(
+        LabelStore(run / "labels.db")
+    )
     common.print_table(list(figures), [figures.values()])
 
 

@@ -159,7 +159,9 @@ class _Run:
             for kind, own in by_purpose([each for each in self.labels if each.label.miss]).items()
         ]
         meaning = "The epistemic uncertainty of each step's most uncertain free atom."
-        if limit:
+        if limit and self.places:
+            meaning += " A step is taken once nearly all atoms are under the threshold."
+        elif limit:
             meaning += " The model is trusted with a step that is under the threshold."
         series = [
             Series("worst atom", line, "#6baed6", "line"),
@@ -190,8 +192,12 @@ class _Run:
         return Chart(
             "learning",
             "Learning curve",
-            "The model's error at each new label. A hand-off is among the hardest steps, and "
-            "the run takes the reference's forces there.",
+            "The model's error at each new label. A hand-off is among the hardest "
+            + (
+                "regions."
+                if self.places
+                else "steps, and the run takes the reference's forces there."
+            ),
             Axis("label", is_count=True),
             charts.ERROR,
             [

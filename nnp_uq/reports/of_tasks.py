@@ -199,9 +199,7 @@ def _profile(folder: RunFolder, settings: Values, summary: Values, labels: list[
     meaning = "Sampled by the model, and corrected by the reference's labels in each window."
     chart = Chart("timeline", "Free energy", meaning, across, Axis("free energy", "eV"), series)
     barrier = f"{summary['barrier']:.3f} ± {summary['barrier_error']:.3f} eV"
-    figures = [
-        Figure("Barrier", barrier, "From the lowest point to the highest; one standard error")
-    ]
+    figures = [Figure("Rise", barrier, "From the lowest point to the highest; one standard error")]
     return _Shown(figures, [chart], shots, int(energies.argmax()), "The top")
 
 

@@ -54,7 +54,7 @@ class Conclusion(NamedTuple):
             seen = audit.region_atoms if audit.steps == summary.steps and audit.checks else size
             measured += _BEYOND.format(seen) if seen else " The checks were of the whole box."
             if seen == size:
-                advice, command = "To measure that", f"{command} --region-atoms {2 * size}"
+                advice, command = "To see further", f"{command} --region-atoms {2 * size}"
                 command += f" --checks {USUAL_CHECKS}"
         if not (advice or size) and verdict is not None and verdict.checks_needed:
             advice = "To tighten the bound"

@@ -31,8 +31,11 @@ def result_in_words(command: str, summary: Mapping[str, Any]) -> list[str]:
             + ", and the intensities in summary.json" * bool(summary["intensities"])
             + ".",
         ]
+    energies = summary["free_energy"]
+    is_cut = max(energies) in (energies[0], energies[-1])
     return [
         f"The free energy rises by {summary['barrier']:.3f} ± {summary['barrier_error']:.3f} eV, "
         "from its lowest point to its highest.",
+        *["The highest is at an end of the range, so a barrier may be higher still."] * is_cut,
         "The error holds both the sampling and the reference's correction. All is in profile.csv.",
     ]
