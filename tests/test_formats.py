@@ -197,3 +197,34 @@ def test_a_released_model_is_trained_further_under_the_same_settings(data_file, 
     given = shape.model_dump(exclude={"wall", "radial_basis", "estimator"})
     nnp_uq.train(data_file, tmp_path / "a.nnp", start_from=start, architecture=given, steps=2)
     assert load_model(tmp_path / "a.nnp").shape == shape
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_kill_within_a_commit_loses_and_doubles_nothing(tmp_path, monkeypatch, is_committed):
+    store, atoms = LabelStore.create(tmp_path / "a[1].db", {"program": "x"}), cluster()
+    values, write = np.linspace(0.1, 0.2, 13), ase.db.core.Database.write
+    query = Query(
+        atoms,
+        "spot",
+        7,
+        forecast=Forecast(values, values),
+        region=Region(np.arange(13), values > 0.15),
+    )
+    label = Label(
+        query, Answer(Frame(atoms, -1.0, np.ones((13, 3)) / 3), State(0), dipole=np.ones(3))
+    )
+
+    def killed(*arguments):
+        if is_committed:
+            write(*arguments)
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(ase.db.core.Database, "write", killed)
+        store.add(label)
+    store.recover()
+    (found,) = store.labels()
+    assert found.query.step == 7 and store.find(atoms) and len(list(tmp_path.iterdir())) == 1
+    np.testing.assert_equal(
+        [found.frame.forces, vars(found.query.region)], [label.frame.forces, vars(query.region)]
+    )

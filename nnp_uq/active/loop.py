@@ -359,6 +359,8 @@ class Loop:
         if not ledger.exists:
             ledger.create(self.subject.level)
         ledger.store.upgrade()
+        ledger.store.recover()
+        ledger.read()
         if (original := self.subject.label_to_repeat(ledger)) is not None:
             self._vetting.check_repeats(original)
         ledger.store.upgrade(self.subject.level)

@@ -1,11 +1,13 @@
 """The label store: an ASE database with one committed row per reference result."""
 
+import glob
 import json
 import os
 import sqlite3
 import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,9 @@ from typing import Any
 import ase.db
 import numpy as np
 from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
 from ase.db.row import AtomsRow
+from ase.io import jsonio
 
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level, check_same_level
@@ -28,6 +32,7 @@ __all__ = ["LabelStore", "fingerprint", "is_database", "level_of_files", "teache
 _METADATA_KEY = "nnp_uq"
 _SQLITE_HEADER = b"SQLite format 3\0"
 _RESERVED_BYTES, _BYTES_PER_ATOM = 2**18, 256
+_PENDING = ".pending"
 _INDEX = "CREATE INDEX IF NOT EXISTS value_index ON text_key_values(key, value)"
 
 
@@ -98,15 +103,39 @@ class LabelStore:
             yield
 
     def add(self, label: Label) -> Label:
-        """Return, with the label's row, only once that is on disk."""
-        row, earlier = to_row(label), self._rows("geometry", fingerprint(label.frame.atoms))
+        """Return, with the label's row, only once that is on disk.
+
+        A commit waits for the disk, and a kill meanwhile would undo it. So a copy comes first.
+        """
+        atoms, keys, data = to_row(label)
+        assert atoms.calc is not None
+        copy = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}{_PENDING}")
+        earlier = self._rows("geometry", keys["geometry"])
+        (bare := atoms.copy()).info = {}  # The row keeps none of it, and JSON might not take it.
+        try:
+            copy.write_text(jsonio.encode([bare, atoms.calc.results, keys, data, earlier]), "utf-8")
+        except OSError:  # On a full disk, the room is for the row.
+            copy.unlink(missing_ok=True)
         with self._guarded():
             try:
-                return replace(label, row=self._database.write(*row))
+                row = self._database.write(atoms, keys, data)
             except KeyboardInterrupt:
-                if self._rows("geometry", fingerprint(label.frame.atoms)) == earlier:
-                    self._database.write(*row)
+                self.recover()
                 raise
+        copy.unlink(missing_ok=True)
+        return replace(label, row=row)
+
+    def recover(self) -> None:
+        """Commit what a process was stopped in committing."""
+        for copy in self.path.parent.glob(f".{glob.escape(self.path.name)}.*{_PENDING}"):
+            with suppress(json.JSONDecodeError, FileNotFoundError):
+                text = copy.read_text("utf-8")
+                atoms, results, keys, data, earlier = jsonio.decode(text, always_array=False)
+                if self._rows("geometry", keys["geometry"]) == earlier:
+                    atoms.calc = SinglePointCalculator(atoms, **results)
+                    with self._guarded():
+                        self._database.write(atoms, keys, data)
+            copy.unlink(missing_ok=True)
 
     def set_standing(self, row: int, standing: Standing, reason: str) -> None:
         with self._guarded():
