@@ -76,7 +76,7 @@ class Teacher:
         except (InputError, ReferenceFailed) as error:
             return str(error)
         truth, guess = (
-            np.diff([each.frame.forces for each in labels], len(labels) - 1, axis=0)
+            np.diff(np.array([each.frame.forces for each in labels]), len(labels) - 1, axis=0)
             for labels in (probes, own)
         )
         share = np.linalg.norm(truth - guess) / (np.linalg.norm(truth) + 1e-12)
