@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 EXTERNAL := $(CURDIR)/.external
 
-.PHONY: setup demo test test-external lint
+.PHONY: setup demo test test-external test-slurm lint
 
 setup: $(INSTALLED)
 	$(BIN)/nnp-uq compile || echo "Not all was compiled: the rest will run on the slower eager back end."
@@ -23,6 +23,9 @@ test: setup
 
 test-external: setup .external/installed
 	CONDA_PREFIX="$(EXTERNAL)" PATH="$(EXTERNAL)/bin:$$PATH" $(BIN)/pytest tests/external
+
+test-slurm: setup
+	tests/slurm/with-slurm.sh $(BIN)/pytest tests/slurm
 
 .external/installed: tests/external/environment.yml
 	@command -v micromamba >/dev/null || { echo "make test-external needs micromamba."; exit 1; }

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from nnp_uq.workflows.export import export
     from nnp_uq.workflows.inspection import inspect, strip
     from nnp_uq.workflows.label import label
+    from nnp_uq.workflows.lammps import run_lammps
     from nnp_uq.workflows.md import run_md
     from nnp_uq.workflows.precompile import precompile
     from nnp_uq.workflows.predict import predict
@@ -50,6 +51,7 @@ __all__ = [
     "profile",
     "relax",
     "report",
+    "run_lammps",
     "run_md",
     "select",
     "strip",
@@ -77,6 +79,7 @@ _HOMES = {
     "profile": "workflows.tasks.profile",
     "relax": "workflows.tasks.relax",
     "report": "reports.reporting",
+    "run_lammps": "workflows.lammps",
     "run_md": "workflows.md",
     "select": "workflows.select",
     "strip": "workflows.inspection",

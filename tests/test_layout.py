@@ -8,8 +8,8 @@ from pathlib import Path
 import nnp_uq
 
 PACKAGE = Path(nnp_uq.__file__).parent
-LAYERS = ["cli", "reports", "workflows", "calculators", "runs", "active", "executors", "reference"]
-LAYERS += ["training", "backends", "model", "uncertainty", "data"]
+LAYERS = ["cli", "reports", "workflows", "engines", "calculators", "runs", "active", "executors"]
+LAYERS += ["reference", "training", "backends", "model", "uncertainty", "data"]
 TREES = {path: ast.parse(path.read_bytes()) for path in PACKAGE.glob("*/**/*.py")}
 
 

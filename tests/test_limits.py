@@ -120,6 +120,7 @@ def test_the_slurm_script_requeues_a_paused_run_only(tmp_path, status, is_requeu
         (tmp_path / name).chmod(0o755)
     script = Path(__file__).parents[1] / "workflows/slurm-md.sh"
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    environment["SLURM_JOB_END_TIME"] = "0"
     done = subprocess.run(["bash", script], cwd=tmp_path, env=environment, check=False)
     assert done.returncode == (0 if is_requeued else status)
     assert [file.read_text() for file in tmp_path.glob("asked")] == ["requeue 7\n"] * is_requeued

@@ -8,7 +8,9 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-# The run pauses by itself before SLURM_JOB_END_TIME. If your Slurm does not set that, add --minutes.
+# The run pauses by itself before this time, which Slurm sets from version 23.02 on.
+: "${SLURM_JOB_END_TIME:=$(SLURM_TIME_FORMAT=%s squeue --noheader --jobs "$SLURM_JOB_ID" --format %e)}"
+export SLURM_JOB_END_TIME
 nnp-uq md "$@"
 status=$?
 if [ "$status" -eq 75 ]; then

@@ -79,6 +79,8 @@ class Loop:
         self.ledger = Ledger(labels, self._notice)
         self.calls, self.seconds = 0, 0.0  # of the reference, for this loop
         self.before_call: Callable[[], None] = lambda: None  # It may raise, to forbid the call.
+        # A structure, a model and what that says of it, from a client who has worked it out.
+        self.foreseen: tuple[Atoms, Model, Prediction] | None = None
         self._vetting = Vetting(self.ledger, self._ask)
         self._conditions: object = None
         self._first_rows: int | None = None  # that the store had when it was opened
@@ -215,7 +217,11 @@ class Loop:
         return self.subject.is_known_to(self.model, atoms)
 
     def predict(self, atoms: Atoms) -> "Prediction | None":
-        return self.evaluator.predict_known(atoms) if self.knows(atoms) else None
+        if not self.knows(atoms):
+            return None
+        if self.foreseen and self.foreseen[0] is atoms and self.foreseen[1] is self.model:
+            return self.foreseen[2]
+        return self.evaluator.predict_known(atoms)
 
     def query(
         self, atoms: Atoms, purpose: Purpose, region: Region | None = None, **facts: Any

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from nnp_uq import allocation
-from nnp_uq.cli import data, learn, md, models, seeing, tasks
+from nnp_uq.cli import data, engines, learn, md, models, seeing, tasks
 from nnp_uq.cli.display import ConsoleHandler, say
 from nnp_uq.cli.options import FAILED, INTERRUPTED
 from nnp_uq.errors import NNPError
@@ -30,7 +30,6 @@ for command in (
     tasks.vibrations,
     tasks.profile,
     seeing.report,
-    tasks.export,
     models.train,
     models.distil,
     models.evaluate,
@@ -43,6 +42,8 @@ for command in (
     models.strip,
 ):
     app.command()(command)
+for command in (engines.lammps, engines.export):
+    app.command(context_settings={"allow_extra_args": True})(command)  # as in --elements Si O
 app.command("compile")(models.precompile)
 
 

@@ -63,19 +63,19 @@ class Pace:
 
 
 @contextmanager
-def progress_line() -> Iterator[Callable[[float, str], None]]:
+def progress_line() -> Iterator[Callable[[float | None, str], None]]:
     """Give a function of the share done and a status; it adds the time left, if that is known."""
     started, due, pace = time.monotonic(), 0.0, Pace()
     live = Live(console=_err, auto_refresh=False)
 
-    def show(done: float, status: str) -> None:
+    def show(share: float | None, status: str) -> None:
         nonlocal due
-        pace.note(now := time.monotonic(), done)
+        pace.note(now := time.monotonic(), done := share or 0.0)
         if now < due and done < 1:
             return
         if done < 1 and (left := pace.seconds_left()) is not None:
             status += f"  about {timedelta(seconds=round(left))} left"
-        line = f"{done:4.0%}  {status}"
+        line = status if share is None else f"{done:4.0%}  {status}"
         if _err.is_terminal:
             live.update(Text(line), refresh=True)
             due = now + _LIVE_INTERVAL

@@ -1,5 +1,6 @@
 """The commands `md`, `audit` and `exclude`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -80,26 +81,33 @@ def md(
     reading: dict[str, Any],
 ) -> None:
     """Run molecular dynamics. Repeat the command to resume it."""
-    from nnp_uq.reports.timeline import plot_timeline
-    from nnp_uq.runs.conclusion import Conclusion
-    from nnp_uq.runs.folder import RunFolder
-    from nnp_uq.runs.steps import StepRecord
     from nnp_uq.workflows.run_settings import MDSettings
 
     flags = given(**{k: v for k, v in locals().items() if k in MDSettings.model_fields})
     settings = configured(config, flags | reading)
-    total = MDSettings.parse(settings).steps
+    follow(nnp_uq.run_md, output, settings, MDSettings.parse(settings).steps)
+
+
+def follow(
+    run: Callable[..., Any], output: Path, settings: dict[str, Any], total: int | None
+) -> None:
+    """Show a run's steps, of which there may be a known total, and then its conclusion."""
+    from nnp_uq.reports.timeline import plot_timeline
+    from nnp_uq.runs.conclusion import Conclusion
+    from nnp_uq.runs.folder import RunFolder
+    from nnp_uq.runs.steps import StepRecord
+
     with progress_line() as show:
 
         def progress(now: StepRecord) -> None:
             show(
-                now.step / total if total else 1,
+                None if total is None else now.step / total if total else 1,
                 f"step {now.step}  {now.temperature:.0f} K  uncertainty {now.max_epistemic:.3f} "
                 f"eV/Å  reference calls {now.reference_calls}",
             )
 
         try:
-            summary = nnp_uq.run_md(output, progress=progress, **settings)
+            summary = run(output, progress=progress, **settings)
         except KeyboardInterrupt:
             say("Interrupted: repeat the command to resume", error=True)
             raise Exit(options.INTERRUPTED) from None

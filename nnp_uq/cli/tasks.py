@@ -1,4 +1,4 @@
-"""The commands whose results the reference checks, and `export`."""
+"""The commands whose results the reference checks."""
 
 import functools
 import inspect
@@ -125,12 +125,3 @@ def profile(
     ] = None,
 ) -> None:
     """A free energy along a coordinate, by umbrella sampling that the reference corrects."""
-
-
-def export(
-    source: Annotated[Path, Argument(help="Run folder of md.")],
-    output: Annotated[Path, Option("-o", "--output", help="File to write (.h5md).")],
-    overwrite: options.Overwrite = False,
-) -> None:
-    """Write a run's trajectory as H5MD, with its cell, velocities, time and uncertainty."""
-    say(f"Wrote {nnp_uq.export(source, output, overwrite=overwrite)}")

@@ -59,8 +59,9 @@ class _Run:
         if not has_begun or (first := next(folder.saved_frames(last), None)) is None:
             raise InputError(f"{folder.path} has saved no step yet")
         self.folder, self.last, self.interval = folder, last, folder.interval(last)
-        self.axis = Axis("step", is_count=True) if is_script else Axis("time", "ps")
-        self.pace = 1 if is_script else settings["timestep"] / 1000
+        has_clock = "timestep" in settings
+        self.axis = Axis("time", "ps") if has_clock else Axis("step", is_count=True)
+        self.pace = settings["timestep"] / 1000 if has_clock else 1
         self.table = boil_down(folder.records(last), last, self.interval, thinning.MOST_POINTS)
         self.labels = [
             placed for _, placed in sorted(dict(self._of_steps(folder.read_labels())).items())

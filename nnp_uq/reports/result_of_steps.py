@@ -29,8 +29,8 @@ def result_of(folder: RunFolder, settings: Mapping[str, Any], summary: Summary) 
     if is_script:
         progress = f"A script asked for forces {summary.steps + 1:,} times, each a step here."
     else:
-        progress = f"{summary.steps:,} of {settings['steps']:,} steps. "
-        progress += state_of(summary.status, summary.reason)
+        length = f"of {settings['steps']:,} steps" if "steps" in settings else "steps of LAMMPS"
+        progress = f"{summary.steps:,} {length}. {state_of(summary.status, summary.reason)}"
     measured = conclusion.accuracy
     if accuracy := summary.accuracy:  # Its figures are in the tiles.
         basis = (
@@ -86,7 +86,7 @@ def _repair(
     folder: RunFolder, settings: Mapping[str, Any], summary: Summary, conclusion: Conclusion
 ) -> NextStep | None:
     """What comes before more checks."""
-    again = "md", "--config", folder.settings, "-o"
+    again = settings["command"], "--config", folder.settings, "-o"
     beside = Path(f"{folder.path if folder.path.name else folder.path.resolve()}-again")
     verdict = summary.verdict
     is_violated = verdict is not None and verdict.result == "violated"

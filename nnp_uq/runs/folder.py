@@ -1,4 +1,4 @@
-"""The files of a run: of `md`, of `learn`, or of a script's calculator."""
+"""The files of a run: of a command, or of a script's calculator."""
 
 import json
 import re
@@ -28,6 +28,7 @@ from nnp_uq.runs.tally import Audit, Check, Tally
 from nnp_uq.settings import read_yaml
 
 SCRIPT_SUFFIX = ".run"
+STEPPED = ("md", "script", "lammps")  # the commands whose runs are a table of steps
 _LOCK = ".lock"
 _STEP = re.compile(r"\n.*? step=(\d+) ")
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from nnp_uq.active.ledger import calls_by_purpose
 from nnp_uq.formats import FORMAT_VERSION
-from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.folder import STEPPED, RunFolder
 from nnp_uq.runs.results import TASKS
 from nnp_uq.runs.tally import Audit, Familiarity, Tally
 from nnp_uq.uncertainty.accuracy import Accuracy
@@ -73,7 +73,7 @@ def summary_of(folder: RunFolder, audit: Audit | None = None) -> Summary:
     entries = folder.entries()
     return summarise(
         folder.read_summary(),
-        folder.read_settings("md", "script") or {},
+        folder.read_settings(*STEPPED) or {},
         folder.read_tally(),
         audit or folder.read_audit(),
         calls_by_purpose(entries),

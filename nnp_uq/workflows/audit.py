@@ -27,7 +27,7 @@ from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.executors.child import Failure
 from nnp_uq.files import PathLike
 from nnp_uq.reference.naming import Reference
-from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.folder import STEPPED, RunFolder
 from nnp_uq.runs.summary import summary_of
 from nnp_uq.runs.tally import Audit, Check
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE, Verdict
@@ -51,7 +51,7 @@ def audit(
     """
     if (folder := RunFolder.of(run)) is None:
         raise InputError(f"{run} is not a run folder, nor the store of a script's calculator")
-    settings = folder.read_settings("md", "script") or {}
+    settings = folder.read_settings(*STEPPED) or {}
     if (checks is not None and checks < 0) or not (tolerance is None or tolerance > 0):
         raise InputError("checks cannot be negative, and the tolerance must be above 0")
     with folder.claimed():

@@ -10,7 +10,7 @@ from ase import Atoms, units
 from nnp_uq.data.xyz import parse_xyz_frame
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
-from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.folder import STEPPED, RunFolder
 from nnp_uq.workflows.tasks.free_energy import mbar
 
 _LEAST_CHECKS = 10
@@ -41,7 +41,7 @@ def average(run: PathLike, function: Callable[[Atoms], float], *, skip: int = 0)
     """Over the saved frames of an `md` run or a script, without its first `skip` steps."""
     if (folder := RunFolder.of(run)) is None:
         raise InputError(f"{run} is not a run folder")
-    settings, last = folder.read_settings("md", "script") or {}, folder.read_tally().last_step
+    settings, last = folder.read_settings(*STEPPED) or {}, folder.read_tally().last_step
     interval, where = folder.interval(last), str(folder.trajectory)
     frames = (
         text for step, text in folder.saved_frames(last) if step >= skip and not step % interval

@@ -10,7 +10,7 @@ from ase import Atoms
 
 from nnp_uq import allocation
 from nnp_uq.errors import BlowUp
-from nnp_uq.workflows.run_settings import DynamicsSettings, MDSettings
+from nnp_uq.workflows.run_settings import DynamicsSettings, HandOffSettings
 
 # Of the longest recent call: an SCF can take more cycles than any before it.
 _CALL_MARGIN = 1.5
@@ -35,6 +35,13 @@ def deadline(started: float, minutes: float | None) -> float:
     )
 
 
+def check_moves(atoms: Atoms, earlier_positions: np.ndarray) -> None:
+    moves = np.linalg.norm(atoms.positions - earlier_positions, axis=1)
+    if not moves.max() < _LONGEST_MOVE:
+        atom = int(moves.argmax())
+        raise _blown_up(f"atom {atom} ({atoms.symbols[atom]}) moved {moves[atom]:.3g} Å at once")
+
+
 class Ground:
     """Raises `BlowUp` for dynamics that has left it."""
 
@@ -42,12 +49,7 @@ class Ground:
         self._dynamics, self._start_volume = settings, start.cell.volume
 
     def check_geometry(self, atoms: Atoms, earlier_positions: np.ndarray) -> None:
-        moves = np.linalg.norm(atoms.positions - earlier_positions, axis=1)
-        if not moves.max() < _LONGEST_MOVE:
-            atom = int(moves.argmax())
-            raise _blown_up(
-                f"atom {atom} ({atoms.symbols[atom]}) moved {moves[atom]:.3g} Å at once"
-            )
+        check_moves(atoms, earlier_positions)
         if self._dynamics.is_npt and atoms.cell.volume > _LARGEST_SWELLING * self._start_volume:
             raise _blown_up(f"the cell has grown {_LARGEST_SWELLING:.0f}-fold")
 
@@ -56,9 +58,8 @@ class Ground:
             raise _blown_up(f"it reached {kelvin:.0f} K, past the max_temperature of {limit:.0f} K")
 
 
-class Limits(Ground):
-    def __init__(self, settings: MDSettings, start: Atoms, started: float) -> None:
-        super().__init__(settings, start)
+class Limits:
+    def __init__(self, settings: HandOffSettings, started: float) -> None:
         self._settings, self.deadline = settings, deadline(started, settings.minutes)
         self._handoffs: deque[bool] = deque(maxlen=_HANDOFF_WINDOW)
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from nnp_uq.active.regions.cutter import RegionSettings
 from nnp_uq.active.update import LearningSettings
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.source import ReadSettings
+from nnp_uq.engines.entry import element_names
+from nnp_uq.executors.settings import ExecutorSettings
 from nnp_uq.reference.naming import NamedReference
 from nnp_uq.settings import Settings
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
@@ -65,15 +67,15 @@ class DynamicsSettings(Settings):
         return (1 - done) * self.temperature + done * self.final_temperature
 
 
-class MDSettings(ReadSettings, DynamicsSettings, RegionSettings):
-    structure: Path
+class HandOffSettings(ReadSettings, RegionSettings):
+    """Of a run of steps, whoever moves the atoms."""
+
     model: Path | None = None
     start_from: Path | None = None
     reference: NamedReference | None = None
     teacher: NamedReference | None = None
     charge: int | None = None
     spin: int | None = Field(None, ge=0)
-    restraints: tuple[str, ...] | None = None  # such as "distance 0 1 at 2.5 stiffness 10"
     tolerance: float | None = Field(None, gt=0)  # eV/Å
     threshold: float | None = Field(None, ge=0)  # eV/Å
     spot_checks: float | None = Field(None, ge=0, le=1)  # share of the accepted steps
@@ -83,7 +85,6 @@ class MDSettings(ReadSettings, DynamicsSettings, RegionSettings):
     max_calls: int | None = Field(None, ge=0)  # of the whole run
     minutes: float | None = Field(None, gt=0)  # of each invocation
     label_minutes: float | None = Field(None, gt=0)
-    workers: int = Field(1, ge=1)  # that label regions, or a teacher's first choices, side by side
     max_handoff_share: float = Field(0.9, gt=0, le=1)
     interval: int = Field(10, ge=1)
     seed: int = Field(0, ge=0)
@@ -107,7 +108,6 @@ class MDSettings(ReadSettings, DynamicsSettings, RegionSettings):
     def resolved(self, earlier: Mapping[str, Any]) -> Self:
         """With nothing left that depends on the working folder or on a default of this release."""
         changes: dict[str, Any] = {
-            "structure": self.structure.absolute(),
             "model": self.model and self.model.absolute(),
             "start_from": self.start_from and self.start_from.absolute(),
             "replay": tuple(path.absolute() for path in self.replay),
@@ -115,9 +115,34 @@ class MDSettings(ReadSettings, DynamicsSettings, RegionSettings):
         is_steered = self.reference is not None and self.threshold is None
         if is_steered and self.tolerance is None:
             changes["tolerance"] = DEFAULT_TOLERANCE
+        return self.model_copy(update=changes | self._own_resolved(earlier))
+
+    def _own_resolved(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        return {}
+
+
+class MDSettings(HandOffSettings, DynamicsSettings):
+    structure: Path
+    restraints: tuple[str, ...] | None = None  # such as "distance 0 1 at 2.5 stiffness 10"
+    workers: int = Field(1, ge=1)  # that label regions, or a teacher's first choices, side by side
+
+    def _own_resolved(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        changes: dict[str, Any] = {"structure": self.structure.absolute()}
         if self.final_temperature is not None and self.ramp_steps is None:
             # A run that is extended stays at the end of its ramp.
             changes["ramp_steps"] = earlier.get("ramp_steps") or max(self.steps, 1)
         if self.is_npt and self.pressure is None:
             changes["pressure"] = 0.0
-        return self.model_copy(update=changes)
+        return changes
+
+
+class LammpsSettings(HandOffSettings, ExecutorSettings):
+    script: Path
+    elements: Annotated[tuple[str, ...], BeforeValidator(element_names)]  # by atom type
+    reference: NamedReference
+    lmp: str = Field("lmp", pattern=r"\S")  # the command, with any launcher and flags
+    interval: int = Field(100, ge=1)
+    restart_minutes: float = Field(2.0, ge=0)
+
+    def _own_resolved(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        return {"script": self.script.absolute()}

@@ -16,7 +16,7 @@ CHEAP = {
 
 @pytest.fixture(autouse=True)
 def programs_at_hand(tmp_path, monkeypatch):
-    missing = [name for name in ("mpirun", "gpaw", "pw.x") if not shutil.which(name)]
+    missing = [name for name in ("mpirun", "gpaw", "pw.x", "lmp") if not shutil.which(name)]
     assert not missing, "run these tests with `make test-external`"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")

@@ -7,3 +7,4 @@ dependencies:
   - gpaw=25.7=*mpi_openmpi*
   - qe=7.5
   - sssp=1.1
+  - lammps=2025.07.22=cpu_py311*mpi_openmpi*

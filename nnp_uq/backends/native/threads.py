@@ -19,12 +19,14 @@ _SLOTS_PER_THREAD = 2500
 _SLOTS_PER_ATOM = 30
 
 
-def share_out(links: Links) -> list[Span]:
-    atoms, wanted = len(links.numbers), len(links.neighbours) // _SLOTS_PER_THREAD
+def share_out(links: Links, first_atoms: int | None = None) -> list[Span]:
+    """All the atoms, or so many of them and the rest of their last quad."""
+    atoms = len(links.numbers) if first_atoms is None else first_atoms + -first_atoms % QUAD
+    wanted = len(links.neighbours) // _SLOTS_PER_THREAD
     if wanted < 2:
         return [(0, atoms)]
     threads = min(wanted, torch.get_num_threads(), allocation.cores() or wanted)
-    work = links.starts[::QUAD] + _SLOTS_PER_ATOM * np.arange(0, atoms + 1, QUAD)
+    work = links.starts[: atoms + 1 : QUAD] + _SLOTS_PER_ATOM * np.arange(0, atoms + 1, QUAD)
     ends = (QUAD * np.searchsorted(work, work[-1] * np.arange(threads + 1) // threads)).tolist()
     return list(pairwise(ends))
 

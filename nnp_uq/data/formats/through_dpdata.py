@@ -20,7 +20,7 @@ def read_deepmd(systems: list[Path], source: Source) -> list[Atoms]:
 
 def read_hdf5(source: Source) -> list[Atoms]:
     dpdata = _dpdata(source, "an HDF5 file")
-    import h5py  # type: ignore[import-untyped]
+    import h5py
 
     with h5py.File(source.path) as file:
         names: list[str] = []

@@ -1,0 +1,131 @@
+"""The pair style of a learning run: each step's forces wait for the run's word."""
+
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import Client
+from typing import Any
+
+import numpy as np
+
+from nnp_uq.engines import messages
+from nnp_uq.engines.messages import Amendment, Reply, Step
+from nnp_uq.engines.pair import PairStyle
+from nnp_uq.errors import InputError
+from nnp_uq.model.file import load_model
+
+_LONGEST_NAP = 0.01  # s
+# LAMMPS's order: xx, yy, zz, xy, xz, yz.
+_VIRIAL = ([0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2])
+_FIX = "nnp_uq_virial"
+
+
+class Line:
+    """From all ranks to the run, through the first."""
+
+    def __init__(self, ranks: Any, address: str) -> None:
+        self.ranks = ranks
+        self._connection = Client(address, "AF_UNIX") if ranks.rank == 0 else None
+
+    def ask(self, message: Any) -> Any:
+        answer = None
+        if self._connection is not None:
+            try:
+                self._connection.send(message)
+                answer = self._connection.recv()
+            except (EOFError, OSError):
+                raise InputError("the run has ended, so LAMMPS does") from None
+        # A rank that waited inside MPI would spin, on a core that the reference needs.
+        arrival, started = self.ranks.Ibarrier(), time.monotonic()
+        while not arrival.Test():
+            time.sleep(min((time.monotonic() - started) / 10, _LONGEST_NAP))
+        return self.ranks.bcast(answer)
+
+
+class LearningPairStyle(PairStyle):
+    def __init__(self, lmp: Any, elements: Sequence[str], cutoff: float, line: Line) -> None:
+        super().__init__(lmp, elements, cutoff)
+        self._line, self._virial = line, np.zeros((3, 3))
+        self.model_file: str | None = None
+        self.timestep: int | None = None  # of the last forces, while a `run` is under way
+        self.restart: str | None = None  # that the run has asked for, and halted LAMMPS for
+        lmp.command(f"fix {_FIX} all external pf/callback 1 1")
+        lmp.set_fix_external_callback(_FIX, self._add_virial)
+
+    def load(self, file: str | None) -> None:
+        if file is not None:
+            self.use(load_model(file))
+            self.model_file = file
+
+    def _compute(self, data: Any) -> None:
+        ranks, own = self._line.ranks, self._lmp.extract_setting("nlocal")
+        table, virial, tags = self._table(own), np.zeros((3, 3)), self._column("id", own)
+        if self._domain is not None:
+            found = self._evaluate(data, self._domain)
+            table[:, messages.FORCE], table[:, messages.ENERGY] = found.forces, found.energies
+            laws = found.law.epistemic, found.law.aleatoric, (found.base or found.law).epistemic
+            table[:, messages.EPISTEMIC :], virial = np.column_stack(laws), found.virial
+        step, order = None, np.empty(0, np.int64)
+        if parts := ranks.gather((tags, table, virial)):
+            all_tags, tables, virials = zip(*parts, strict=True)
+            order = (joined := np.concatenate(all_tags)).argsort()
+            _, cell, pbc = self._box()
+            step = Step(
+                np.concatenate(tables)[order], cell, pbc, np.sum(virials, 0), self._elapsed()
+            )
+            order = joined[order]
+        reply: Reply = self._line.ask(step)
+        self._virial = np.zeros((3, 3))
+        if reply.amendment is None:
+            self._give(data, table[:, messages.ENERGY].copy(), table[:, messages.EPISTEMIC])
+        else:
+            self._amend(data, table, reply.amendment, ranks.bcast(order).searchsorted(tags))
+        self.load(reply.model)
+        if self.timestep is not None:
+            self.timestep = self._lmp.extract_global("ntimestep")
+            if reply.restart is not None:
+                self.restart = reply.restart
+                self._lmp.force_timeout()
+
+    def _amend(self, data: Any, table: np.ndarray, amendment: Amendment, rows: np.ndarray) -> None:
+        change = amendment.forces[rows] - table[:, messages.FORCE]
+        if len(rows):
+            data.f[: len(rows)] += change
+        self._give(data, amendment.energies[rows], amendment.epistemic[rows])
+        if amendment.virial is not None:
+            # LAMMPS will sum position × force, which is no virial for forces without pairs.
+            spurious = self._column("x", len(rows)).T @ change
+            self._virial = -spurious * self._line.ranks.size - amendment.virial  # It averages.
+
+    def _add_virial(self, *arguments: Any) -> None:
+        if (forces := arguments[-1]) is not None:
+            forces[:] = 0
+        self._lmp.fix_external_set_virial_global(_FIX, self._virial[_VIRIAL])
+
+    def _elapsed(self) -> float:
+        if self.timestep is None:
+            return 0.0
+        steps = self._lmp.extract_global("ntimestep") - self.timestep
+        return 1000 * self._lmp.extract_global("dt") * steps
+
+    def _box(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Its corner, cell and periodicity."""
+        low, high, xy, yz, xz, periodic, _ = self._lmp.extract_box()
+        cell = np.diag(np.subtract(high, low))
+        cell[1, 0], cell[2, 0], cell[2, 1] = xy, xz, yz
+        pbc = np.array(periodic, bool)
+        return np.multiply(low, pbc.any()), cell * pbc.any(), pbc
+
+    def _table(self, own: int) -> np.ndarray:
+        """With the atoms as they would lie had none been wrapped into the box."""
+        lmp, table = self._lmp, np.zeros((own, messages.COLUMNS))
+        types, (corner, cell, _) = self._column("type", own), self._box()
+        bits, mask, middle = map(lmp.extract_setting, ("IMGBITS", "IMGMASK", "IMGMAX"))
+        images = (self._column("image", own)[:, None] >> bits * np.arange(3) & mask) - middle
+        has_own_masses = lmp.extract_setting("rmass_flag")
+        masses = (
+            self._column("rmass", own) if has_own_masses else lmp.numpy.extract_atom("mass")[types]
+        )
+        table[:, messages.NUMBER], table[:, messages.MASS] = self._numbers[types], masses
+        table[:, messages.POSITION] = self._column("x", own) - corner + images @ cell
+        table[:, messages.VELOCITY] = self._column("v", own)
+        return table

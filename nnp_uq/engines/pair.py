@@ -1,0 +1,170 @@
+"""The pair style: what LAMMPS's ML-IAP package calls for forces. It runs inside LAMMPS."""
+
+import hashlib
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ase.data import atomic_masses, atomic_numbers, chemical_symbols
+
+from nnp_uq import allocation
+from nnp_uq.backends.compiling import build
+from nnp_uq.backends.native.cache import KERNELS
+from nnp_uq.data.pairs import Pairs
+from nnp_uq.engines.domain import Domain, Found
+from nnp_uq.engines.halo import Halo
+from nnp_uq.errors import InputError, NNPError
+from nnp_uq.model.file import load_model
+from nnp_uq.model.model import Model
+
+_COUPLING = "mliap_unified_couple"
+_SAME_MASS = 0.1  # u
+_PER_ATOM = _VECTOR = 1  # LAMMPS's constants
+
+
+def include(handle: Any, elements: Sequence[str], places: Sequence[str], digest: str) -> None:
+    """What an exported file calls. Its model is in one of the `places`."""
+    lmp = connected(handle)
+    with ending_on_error(lmp):
+        for path in map(Path, places):
+            if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == digest:
+                model = load_model(path)
+                PairStyle(lmp, elements, model.shape.cutoff).use(model)
+                return
+        raise InputError(f"put {places[0]}, as it was exported, in the working folder")
+
+
+def connected(handle: Any) -> Any:
+    from lammps import lammps
+
+    return lammps(ptr=handle)
+
+
+@contextmanager
+def ending_on_error(lmp: Any) -> Iterator[None]:
+    """The other ranks would wait for ever for one that has failed."""
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, NNPError):
+            traceback.print_exc()
+        lmp.flush_buffers()
+        print(f"ERROR: nnp-uq: {error}", file=sys.stderr, flush=True)
+        lmp.get_mpi_comm().Abort(1)
+
+
+class PairStyle:
+    """Making one installs it."""
+
+    # Elements are read from the atoms' types, so ML-IAP needs to know of only one.
+    element_types, ndescriptors, nparams, interface = ("X",), 1, 1, None
+
+    def __init__(self, lmp: Any, elements: Sequence[str], cutoff: float) -> None:
+        self._lmp, self.rcutfac = lmp, cutoff / 2  # ML-IAP doubles it.
+        self._numbers = np.array([0, *(atomic_numbers[symbol] for symbol in elements)])
+        self._check_box()
+        self._halo = Halo(lmp.get_mpi_comm().Dup())
+        self._domain: Domain | None = None
+        self._rivals: Sequence[int] = self._numbers[1:].tolist()
+        self._has_run = False
+        torch.set_num_threads(allocation.chosen_threads() or 1)  # as LAMMPS does
+        build(KERNELS)
+        self._install()
+
+    def use(self, model: Model) -> None:
+        assert model.shape.cutoff == 2 * self.rcutfac
+        self._domain, self._rivals = Domain(model, self._halo), model.elements
+
+    def compute_descriptors(self, data: Any) -> None:
+        """ML-IAP calls this too, and there is nothing to do."""
+
+    compute_gradients = compute_descriptors
+
+    def compute_forces(self, data: Any) -> None:
+        with ending_on_error(self._lmp):
+            if not self._has_run:
+                self._check_masses()
+                self._has_run = True
+            self._compute(data)
+
+    def _compute(self, data: Any) -> None:
+        assert self._domain is not None
+        found = self._evaluate(data, self._domain)
+        if not np.isfinite(found.energies.sum() + found.forces.sum()):
+            raise InputError("the forces are not finite. Do two atoms coincide?")
+        self._give(data, found.energies, found.law.epistemic)
+
+    def _evaluate(self, data: Any, domain: Domain) -> Found:
+        """It adds the forces to LAMMPS's."""
+        own, atoms = self._lmp.extract_setting("nlocal"), self._lmp.extract_setting("nall")
+        if own and not (data.nlistatoms == own and (data.iatoms[:own] == np.arange(own)).all()):
+            raise InputError("the potential needs every atom in its neighbour list")
+        self._halo.follow(self._column("id", atoms).astype(np.int64), own)
+        # A rank may have no atoms at all, and the kernels need one.
+        numbers = self._numbers[np.append(self._column("type", atoms), 1)]
+        edges = Pairs(numbers, np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, 3)))
+        if has_edges := own and data.npairs:
+            first, second = data.pair_i.astype(np.int64), data.pair_j.astype(np.int64)
+            edges = Pairs(numbers, first, second, data.rij)
+        found = domain.evaluate(edges, own)
+        if has_edges:
+            data.update_pair_forces(found.slopes)
+        return found
+
+    def _give(self, data: Any, energies: np.ndarray, epistemic: np.ndarray) -> None:
+        data.energy = energies.sum()
+        if len(energies):
+            data.eatoms = energies
+            self._lmp.numpy.extract_fix("epistemic", _PER_ATOM, _VECTOR)[:] = epistemic
+
+    def _column(self, name: str, rows: int) -> np.ndarray:
+        """A view of LAMMPS's own array."""
+        if not rows:
+            return np.empty((0, 3)) if name in ("x", "v") else np.empty(0, np.int64)
+        return self._lmp.numpy.extract_atom(name, nelem=rows)
+
+    def _check_box(self) -> None:
+        lmp, named = self._lmp, len(self._numbers) - 1
+        if (units := lmp.extract_global("units")) != "metal":
+            raise InputError(f"the potential is in eV and Å, and needs `units metal`, not {units}")
+        if not lmp.extract_setting("box_exist"):
+            raise InputError("include the potential after read_data, read_restart or create_box")
+        if (types := lmp.extract_setting("ntypes")) != named:
+            raise InputError(
+                f"the box has {types} atom types, and --elements named {named}: "
+                "give each type's element, in order"
+            )
+
+    def _check_masses(self) -> None:
+        """Elements in the wrong order would give wrong forces without a sign."""
+        if (masses := self._lmp.numpy.extract_atom("mass")) is None:
+            return
+        for kind, number in enumerate(self._numbers[1:], start=1):
+            fitting = [z for z in self._rivals if abs(atomic_masses[z] - masses[kind]) < _SAME_MASS]
+            if fitting and number not in fitting:
+                raise InputError(
+                    f"atom type {kind} has the mass of {chemical_symbols[fitting[0]]}, and "
+                    f"--elements made it {chemical_symbols[number]}"
+                )
+
+    def _install(self) -> None:
+        from lammps import mliap
+
+        # What ML-IAP exports if it was built to call Python.
+        if not hasattr(self._lmp.lib, f"PyInit_{_COUPLING}"):
+            raise InputError("this LAMMPS lacks the package ML-IAP, or its coupling to Python")
+        if _COUPLING not in (*sys.builtin_module_names, *sys.modules):
+            mliap.activate_mliappy(self._lmp)  # LAMMPS is a library of a Python program.
+        mliap.load_unified(self)
+        for command in (
+            "special_bonds lj/coul 1 1 1",  # Bonded neighbours would be left out of the list.
+            "pair_style mliap unified EXISTS 0",
+            "pair_coeff * *" + " X" * (len(self._numbers) - 1),
+            "fix epistemic all store/state 0 id",  # a number for each atom, which moves with it
+        ):
+            self._lmp.command(command)

@@ -1,0 +1,61 @@
+"""The examples for PLUMED, i-PI and OpenMM, on the real programs."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+from ase import units
+
+import nnp_uq
+from nnp_uq.calculators import NNPCalculator
+from tests import systems
+from tests.external import lammps
+from tests.runs import wait_until
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_plumed_fills_the_well_in_lammps(model_file):
+    shutil.copy(EXAMPLES / "lammps/plumed.dat", ".")
+    nnp_uq.export(model_file, "potential.lmp", elements="Cu")
+    script = "variable steps index 600\n" + (EXAMPLES / "lammps/metadynamics.lmp").read_text()
+    assert "Fix halt condition" in lammps.run("variable limit index 0\n" + script)
+    lammps.run("variable limit index 100\n" + script)
+    hills, (_, neighbours, bias) = np.loadtxt("HILLS"), np.loadtxt("COLVAR").T
+    assert len(hills) == 12 and bias[0] == 0 and bias.max() > 0.02
+    assert 3 < neighbours[0] < 6 and np.ptp(neighbours) > 0.1
+
+
+def test_path_integrals_conserve_their_energy(model_file):
+    ase.io.write("start.xyz", atoms := systems.cluster())
+    address, text = f"nnp-uq-{os.getpid()}", (EXAMPLES / "path-integrals/input.xml").read_text()
+    Path("input.xml").write_text(text.replace(">nnp-uq<", f">{address}<").replace(">2000<", ">60<"))
+    server = subprocess.Popen([sys.executable, Path(sys.executable).with_name("i-pi"), "input.xml"])
+    try:
+        wait_until(Path(f"/tmp/ipi_{address}").exists, seconds=60)
+        client = [sys.executable, EXAMPLES / "path-integrals/client.py", model_file, address]
+        assert "largest uncertainty" in subprocess.check_output(client, text=True, timeout=200)
+        server.wait(60)
+    finally:
+        server.terminate()
+    _, conserved, potential, kinetic = np.loadtxt("beads.out").T
+    assert potential[0] == pytest.approx(
+        NNPCalculator(model_file).get_potential_energy(atoms), abs=1e-4
+    )
+    assert np.ptp(conserved) < 0.02 * np.ptp(potential)
+    assert kinetic[-1] == pytest.approx(1.5 * len(atoms) * units.kB * 300, rel=0.3)
+
+
+def test_openmm_conserves_the_models_energy(model_file):
+    ase.io.write("start.xyz", atoms := systems.cluster())
+    command = [sys.executable, EXAMPLES / "openmm_md.py", model_file, "start.xyz", "300"]
+    _, potential, kinetic, worst = np.loadtxt(subprocess.check_output(command).splitlines()).T
+    (calculator := NNPCalculator(model_file)).get_forces(atoms)
+    assert potential[0] == pytest.approx(calculator.results["energy"], abs=1e-5)
+    assert worst[0] == pytest.approx(calculator.results["epistemic"].max(), rel=1e-3)
+    assert np.ptp(potential + kinetic) < 0.005 * np.ptp(potential)

@@ -1,0 +1,123 @@
+"""Learning from scripts that real LAMMPS runs."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+from ase.build import bulk
+from ase.calculators.emt import EMT
+
+import nnp_uq
+from nnp_uq.errors import InputError
+from nnp_uq.runs.folder import RunFolder
+from tests.external import lammps
+from tests.external.test_lammps import ELEMENTS, INCLUDE, triclinic
+from tests.runs import stored, wait_until
+
+QUICK = {"steps": 100}
+
+
+def script(atoms, elements, rest):
+    Path("in.lmp").write_text(lammps.beginning(atoms, elements) + INCLUDE + rest)
+    return {"script": "in.lmp", "elements": elements, "reference": "emt"}
+
+
+def test_lammps_takes_the_references_forces_and_pressure_at_a_hand_off():
+    atoms = triclinic()
+    moving = "velocity all create 600 1\ntimestep 0.004\nfix move all nve\nrun 60\n"
+    settings = script(atoms, ELEMENTS, lammps.RECORDING + moving)
+    summary = nnp_uq.run_lammps(
+        "run", lmp=lammps.command(2), interval=1, learning=QUICK, **settings
+    )
+    assert (summary.status, summary.steps) == ("finished", 60) and summary.accuracy
+    frames, steps, totals = ase.io.read("run/trajectory.xyz", ":"), lammps.dumped(), lammps.totals()
+    assert {frame.info["source"] for frame in frames} == {"nnp", "reference"}
+    for step, frame in enumerate(frames):
+        atoms.positions, atoms.calc = steps[step]["positions"], EMT()
+        assert frame.positions == pytest.approx(atoms.positions, abs=1e-7)
+        assert frame.info["time_fs"] == pytest.approx(4 * step)
+        used = frame if frame.info["source"] == "nnp" else atoms
+        assert steps[step]["forces"] == pytest.approx(used.get_forces(), abs=1e-5)
+        assert totals["energy"][step] == pytest.approx(used.get_potential_energy(), abs=1e-5)
+        assert totals["stress"][step] == pytest.approx(used.get_stress(), abs=1e-6)
+        assert np.linalg.norm(frame.get_forces() - atoms.get_forces(), axis=1).max() < 0.5
+    assert nnp_uq.audit("run", checks=3).checks >= 3
+    assert "60 steps of LAMMPS" in nnp_uq.report("run", "run.html").read_text()
+    assert nnp_uq.run_lammps("run", interval=1, learning=QUICK, **settings).steps == 60
+
+
+# Loops, a branch, a value taken on the way, and a strain that is defined before the runs it spans.
+PULLING = """
+velocity all create 300 1  # $no variable
+timestep 0.002
+fix heat all npt temp 300 300 0.1 iso 0 0 1
+run 10
+unfix heat
+variable start equal $(lx)
+fix heat all nvt temp 300 &
+    400 0.1
+fix pull all deform 1 x scale 1.01
+variable pass loop 3
+label again
+    if "${pass} == 2" then "run 40" elif "${pass} == 3" "run 30" else "run 20"
+    next pass
+jump SELF again
+print "$(lx/v_start)" file strain.txt
+"""
+
+
+def test_halts_and_a_kill_change_nothing_in_what_the_script_does(emt_model_file):
+    settings = script(triclinic(), ELEMENTS, lammps.RECORDING + PULLING)
+    nnp_uq.export(emt_model_file, "potential.lmp", elements=ELEMENTS)
+    lammps.run(Path("in.lmp").read_text())
+    plain, strain = lammps.dumped(), float(Path("strain.txt").read_text())
+    assert strain == pytest.approx(1.01**3)
+    Path("strain.txt").unlink()
+
+    settings |= {"model": str(emt_model_file), "threshold": 1e3, "restart_minutes": 0}
+    Path("run.yaml").write_text(json.dumps(settings))
+    command = [sys.executable, "-m", "nnp_uq", "lammps", "--config", "run.yaml", "-o", "run"]
+    killed, folder = subprocess.Popen(command), RunFolder("run")
+    wait_until(lambda: folder.read_tally().last_step > 40 or killed.poll() is not None)
+    killed.kill()
+    assert killed.wait() and not Path("strain.txt").exists()
+    subprocess.run([*command, "--lmp", lammps.command(2)], check=True)
+
+    before, after = lammps.dumped("atoms.part1.dump"), lammps.dumped()
+    assert 30 < max(before) == min(after) < 100 and sorted(before | after) == sorted(plain)
+    assert after[100]["positions"] == pytest.approx(plain[100]["positions"], abs=1e-3)
+    assert float(Path("strain.txt").read_text()) == pytest.approx(strain)
+    records = list(folder.records(folder.read_tally().last_step))
+    assert [record.step for record in records] == list(range(len(records)))
+    assert records[-1].time_fs == pytest.approx(200)
+
+
+def test_a_box_learns_from_regions_and_keeps_its_labels_over_a_stop():
+    atoms = bulk("Cu", a=3.59, cubic=True) * 4
+    rest = "velocity all create 900 1\ntimestep 0.004\nfix move all nve\nrun 40\n"
+    settings = script(atoms, ["Cu"], lammps.RECORDING + rest) | {
+        "region_atoms": 60,
+        "learning": QUICK,
+    }
+    stopped = nnp_uq.run_lammps("run", max_calls=1, **settings)
+    assert stopped.status == "stopped" and (before := stored(Path("run/labels.db")))
+    summary = nnp_uq.run_lammps("run", lmp=lammps.command(2), workers=2, **settings)
+    assert summary.status == "finished" and summary.accuracy.per_atom
+    assert stored(Path("run/labels.db"))[: len(before)] == before
+    assert max(len(label.frame) for label in RunFolder("run").read_labels()) <= 60
+    last = lammps.dumped()[40]
+    atoms.positions = last["positions"]
+    assert np.linalg.norm(last["forces"] - EMT().get_forces(atoms), axis=1).max() < 0.25
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("pair_style lj/cut 3", "put `include potential.lmp` there"), ("fix a all nvx", "nvx")],
+)
+def test_a_scripts_error_is_passed_on(line, message):
+    with pytest.raises(InputError, match=message):
+        nnp_uq.run_lammps("run", **script(triclinic(), ELEMENTS, line))
