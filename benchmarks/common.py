@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 PEERS = Path(__file__).parents[1] / ".peers"
-_PACKAGES = {"mace": "mace-torch==0.3.17", "nequip": "nequip==0.19.1"}
+POTENTIALS = Path("/usr/share/lammps/potentials")  # of Debian's package lammps-data
+_PACKAGES = {"mace": "mace-torch==0.3.17", "nequip": "nequip==0.19.1", "nep": "calorine==4.1"}
 
 
 def data_folder(description):
@@ -23,11 +24,19 @@ def peer_command(name, *arguments):
     python, marker = PEERS / name / "bin/python", PEERS / name / "installed"
     if not marker.exists():
         subprocess.run([sys.executable, "-m", "venv", PEERS / name], check=True)
-        install = [python, "-m", "pip", "install", "-q", "torch==2.13.0", _PACKAGES[name]]
+        install = [python, "-m", "pip", "install", "-q", _PACKAGES[name]]
+        install += ["torch==2.13.0"] * (name != "nep")
         subprocess.run(install, check=True)
         marker.touch()
     script = Path(__file__).with_name(f"{name}_peer.py")
     return [python, "-W", "ignore", script, *map(str, arguments)]
+
+
+def run_lammps(script, folder, ranks=1):
+    """What it prints. LAMMPS must be on the PATH."""
+    (folder / "benchmark.lmp").write_text(script)
+    command = ["mpirun", "--bind-to", "none", "-n", str(ranks), "lmp", "-in", "benchmark.lmp"]
+    return subprocess.check_output(command, cwd=folder, text=True)
 
 
 def seconds_per_call(function, calls):

@@ -6,7 +6,6 @@ python -m benchmarks.lammps DATA NAME...   speed, million or strain. Run speed a
 import re
 import resource
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -49,9 +48,7 @@ def silicon_model(data):
 
 def in_lammps(ranks, cells, steps=STEPS):
     """Seconds a step, the mean rank's ghosts for each own atom, and the searches for neighbours."""
-    (FOLDER / "silicon.lmp").write_text(_SILICON.format(cells=cells, steps=steps))
-    command = ["mpirun", "--bind-to", "none", "-n", str(ranks), "lmp", "-in", "silicon.lmp"]
-    said = subprocess.check_output(command, cwd=FOLDER, text=True)
+    said = common.run_lammps(_SILICON.format(cells=cells, steps=steps), FOLDER, ranks)
     names = "Loop time of", "Nlocal:", "Nghost:", "Neighbor list builds ="
     seconds, own, ghosts, builds = (float(re.findall(rf"{n} +(\S+)", said)[-1]) for n in names)
     return seconds / steps, ghosts / own, builds

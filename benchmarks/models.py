@@ -19,8 +19,10 @@ _TRAINING_FILES = {
 _SETTINGS = {
     "acetylacetone-default": {"minutes": 10},
     "acetylacetone-accurate": {"minutes": 15, "preset": "accurate"},
-    "acetylacetone-evidential": {"minutes": 5, "estimator": "evidential"},
-    "acetylacetone-sngp": {"minutes": 5, "estimator": "sngp"},
+    **{
+        f"acetylacetone-{name}": {"minutes": 5, "estimator": name}
+        for name in ("evidential", "sngp", "dropout", "swag", "variational")
+    },
     "silicon-default": {"minutes": 20},
     "ethanol-default": {"minutes": 5},
     **{

@@ -15,7 +15,7 @@ from ase.optimize import FIRE
 from scipy.spatial.transform import Rotation
 
 import nnp_uq
-from benchmarks import common, systems
+from benchmarks import common
 from benchmarks.models import CACHE
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.pairs import find_pairs
@@ -191,10 +191,23 @@ def main(name):
 
 
 def compare_quenches(folder, settings):
-    """g(r) over the last fifth, beside the reference's own quench from the same melt."""
-    start, interval = nnp_uq.inspect(folder)["settings"]["structure"], settings["steps"] // 20
-    own = {k: v for k, v in settings.items() if k != "region_atoms"}
-    theirs = [atoms.copy() for atoms in systems.reference_dynamics(start, own, interval)]
+    """g(r), beside the same potential's own quench from the same melt, in LAMMPS."""
+    melt = ase.io.read(nnp_uq.inspect(folder)["settings"]["structure"])
+    ase.io.write(CACHE / "melt.data", melt, "lammps-data", masses=True, velocities=True)
+    script = f"""
+        units metal
+        read_data melt.data
+        pair_style sw
+        pair_coeff * * {common.POTENTIALS}/Si.sw Si
+        timestep {settings["timestep"] / 1000}
+        fix move all nve
+        fix cool all langevin {settings["temperature"]} {settings["final_temperature"]} &
+            {0.001 / settings["friction"]} 1
+        dump frames all custom {settings["steps"] // 20} quench.dump id type x y z
+        run {settings["steps"]}
+    """
+    common.run_lammps(script, CACHE)
+    theirs = ase.io.read(CACHE / "quench.dump", ":", "lammps-dump-text")
     ours = ase.io.read(folder / "trajectory.xyz", ":")
     for stage, frames in (("melt", slice(1, 6)), ("glass", slice(-5, None))):
         a, b = pair_histogram(ours[frames]), pair_histogram(theirs[frames])

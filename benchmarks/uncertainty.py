@@ -1,7 +1,6 @@
-"""One pass against a five-member ensemble and the other estimators, at five minutes a model."""
+"""One pass against a five-member ensemble, at five minutes a model."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +8,6 @@ import torch
 from benchmarks import common
 from benchmarks.models import MEMBERS, trained
 from nnp_uq.backends.evaluator import Evaluator
-from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.labels import read_frames
 from nnp_uq.model.file import load_model
 from nnp_uq.training.comparison import Comparison
@@ -60,33 +58,18 @@ def against_ensemble(name, ours, ensemble, frames):
         yield row
 
 
-def estimator_rows(models, comparisons, parts, atoms):
-    calls = [common.force_call(NNPCalculator(m, backend="eager"), atoms) for m in models.values()]
-    times = common.in_turns([partial(common.seconds_per_call, call, 5) for call in calls], 15)
-    for name, cost in zip(models, np.median(times / times[:, :1], 0), strict=True):
-        found = comparisons[name]
-        chosen = [np.isin(found.frame, frames) for frames in parts.values()]
-        table = np.array([scores([(found.epistemic, found.force_errors)], c)[0] for c in chosen])
-        scaled = np.abs(found.energy_errors) / found.energy_uncertainty
-        cells = [
-            [f"{1e3 * np.sqrt(np.mean(found.force_errors[c] ** 2) / 3):.1f}" for c in chosen[:2]],
-            [f"{value:.3f}" for value in table[:, 0]],
-            [f"{value:.3f}" for value in table[:, 1]],
-            [f"{found.coverage_curve(c)['0.9']:.1%}" for c in chosen[:2]],
-            [f"{np.mean(scaled[frames] <= 1.645):.0%}" for frames in list(parts.values())[:2]],
-        ]
-        yield [name, f"{cost:.2f}", *(" / ".join(cell) for cell in cells)]
+def both_temperatures(data):
+    """The test frames, and the indices of each part."""
+    cold, hot = (read_frames([data / f"acetylacetone/test_MD_{t}K.xyz"]) for t in (300, 600))
+    every = np.arange(len(cold) + len(hot))
+    return cold + hot, {"300 K": every[: len(cold)], "600 K": every[len(cold) :], "pooled": every}
 
 
 def main(data):
     torch.set_num_threads(1)
-    cold, hot = (read_frames([data / f"acetylacetone/test_MD_{t}K.xyz"]) for t in (300, 600))
-    every = np.arange(len(cold) + len(hot))
-    parts = {"300 K": every[: len(cold)], "600 K": every[len(cold) :], "pooled": every}
+    tests, parts = both_temperatures(data)
     models = load_models(data, "acetylacetone")
-    for name in ("evidential", "sngp"):
-        models[name] = load_model(trained(data, f"acetylacetone-{name}"))
-    found = {name: compare(model, cold + hot) for name, model in models.items()}
+    found = {name: compare(model, tests) for name, model in models.items()}
     rows = []
     for name, frames in parts.items():
         rows += against_ensemble(name, found["counted"], found["ensemble"], frames)
@@ -95,16 +78,6 @@ def main(data):
     rows += against_ensemble("silicon", *pair, range(len(silicon)))
     headings = ["ensemble, one member's error", "difference", "ensemble, its mean's error"]
     common.print_table(["", "", "one pass", *headings, "difference"], rows)
-
-    headings = [
-        "cost",
-        "force RMSE, meV/Å",
-        "Spearman",
-        "AUROC",
-        "90% bound",
-        "90% energy interval",
-    ]
-    common.print_table(["", *headings], list(estimator_rows(models, found, parts, cold[0].atoms)))
 
 
 if __name__ == "__main__":

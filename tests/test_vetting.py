@@ -93,7 +93,7 @@ def test_forces_that_symmetry_cancels_are_not_suspect():
 
 @pytest.mark.parametrize("fault", sorted(FAULTS.keys() - {*ABSURD, "wrong forces"}))
 def test_a_reference_that_exits_or_gives_the_wrong_shape_has_failed(md, tmp_path, fault):
-    with pytest.raises(ReferenceFailed, match=r"shape|SystemExit|process died"):
+    with pytest.raises(ReferenceFailed, match=r"shape|not finite|SystemExit|process died"):
         md(reference=faulty(fault, [2]), threshold=0, learn=False)
     assert nnp_uq.inspect(tmp_path / "run")["status"] == "failed"
     assert standings(tmp_path / "run/labels.db") == ["good"]

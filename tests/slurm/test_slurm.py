@@ -1,6 +1,5 @@
 """On a real Slurm, which with-slurm.sh sets up."""
 
-import json
 import os
 import subprocess
 import sys
@@ -80,7 +79,7 @@ def test_a_cancelled_workers_label_goes_to_the_other(tmp_path):
         slurm("scancel", jobs()[0])
         learning.result()
     labels = stored(Path("run/labels.db"))
-    assert json.loads(Path("run/summary.json").read_text())["rounds"] == 1
+    assert nnp_uq.inspect("run")["rounds"][-1]["number"] == 1
     assert len(labels) == len(set(labels)) and set(witness.geometries("began")) == set(labels)
     wait_until(lambda: not jobs(), seconds=30)
 
@@ -91,4 +90,4 @@ def test_a_time_limit_ends_learning_and_loses_no_label(tmp_path):
     assert (before := stored(Path("run/labels.db")))
     learn(Witness(tmp_path).reference)
     assert stored(Path("run/labels.db"))[: len(before)] == before
-    assert json.loads(Path("run/summary.json").read_text())["rounds"] == 1
+    assert nnp_uq.inspect("run")["rounds"][-1]["number"] == 1

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _TEACHER_TRIES = 40  # for each label of the reference's
 _TRUSTED = 1.5  # remoteness
+_STRAYED = 2.0  # times the forces that a descent began with
 
 
 class Guide:
@@ -71,8 +72,17 @@ class Guide:
                     and np.linalg.norm(moved.get_forces(), axis=1).max() < precision
                 ):
                     break
+                if self._has_strayed(label):
+                    break
             self._fit()
         return atoms
+
+    def _has_strayed(self, taught: Label) -> bool:
+        """It takes two labels to vet a teacher, and a useless one would by then crush the atoms."""
+        if self._teacher is None or len(self.labels) > 1:
+            return False
+        first, now = (np.asarray(e.frame.forces) for e in (_in_use(self._teacher)[0], taught))
+        return bool(np.linalg.norm(now) > _STRAYED * np.linalg.norm(first))
 
     def label(self, atoms: Atoms, purpose: Purpose, stage: int) -> Label:
         label = self._loop.label_one(self._loop.query(atoms.copy(), purpose, round=stage))

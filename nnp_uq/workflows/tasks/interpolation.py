@@ -25,6 +25,7 @@ _STIFFNESS = (3.0, 35.0)
 LIFT = 10.0
 _LENGTH = (5 * LIFT / 3) ** 0.5
 _ENERGY_NOISE, _FORCE_NOISE = 1e-10, 1e-8  # variances, of the kernel's
+_ROUNDING = 1e-13  # Atoms that are pressed together make entries that would swamp the noise.
 _MOST_ROWS = 4000
 _VOIGT = ([0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1])
 
@@ -99,7 +100,8 @@ class Interpolation:
         slopes = a[pairs] * (self._jacobian @ self._jacobian.T).toarray()
         slopes += b[pairs] * along[:, owners] * along[:, owners].T
         noise = np.r_[np.full(len(k), _ENERGY_NOISE), np.full(len(owners), _FORCE_NOISE)]
-        self._factor = cho_factor(np.block([[k, mixed.T], [mixed, slopes]]) + np.diag(noise))
+        kernel = np.block([[k, mixed.T], [mixed, slopes]])
+        self._factor = cho_factor(kernel + np.diag(noise + _ROUNDING * kernel.diagonal()))
         labels = np.r_[energies - self._mean, *map(distances.gradients, frames)]
         weights = cho_solve(self._factor, labels)
         self._variance = labels @ weights / len(labels)

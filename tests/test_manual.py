@@ -1,0 +1,61 @@
+"""The commands of the README and the tutorials run, and the manual's links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import ase.io
+import pytest
+from ase.build import bulk
+from ase.calculators.morse import MorsePotential
+
+from tests import systems
+from tests.manual import ROOT, follow
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_readme_and_the_results_that_follow_its_run(data_file, unseen_file):
+    Path("data.xyz").symlink_to(data_file)
+    Path("test.xyz").symlink_to(unseen_file)
+    ase.io.write("start.xyz", systems.cluster())
+    assert "force RMSE" in next(
+        text for line, text in follow("README.md").items() if " md " in line
+    )
+    assert len(follow("docs/results.md")) == 5
+    for written in ("run.html", "rounds/model.nnp", "barrier/saddle.xyz", "torsion/profile.csv"):
+        assert Path(written).exists()
+
+
+def test_the_tutorial_of_a_molecule():
+    follow("docs/tutorial-molecule.md")
+    assert len(ase.io.read("runs/nh3-production/trajectory.xyz", ":")) == 4
+
+
+def test_the_tutorial_of_a_solid():
+    Path("silicon").mkdir()
+    for seed in range(60):
+        (atoms := bulk("Si", cubic=True)).rattle(0.1, seed=seed)
+        atoms.calc = MorsePotential(epsilon=1.0, r0=2.36, rho0=3.5, rcut1=1.3, rcut2=1.5)
+        atoms.get_stress()
+        ase.io.write(f"silicon/{'train' if seed % 6 else 'test'}.xyz", atoms, append=True)
+    follow("docs/tutorial-solid.md")
+    assert ase.io.read("to-label.xyz", ":")
+
+
+def test_the_tutorial_of_a_vacancy(capsys):
+    follow("docs/regions.md")
+    assert 0 < float(capsys.readouterr().out.split()[-1]) < 4
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (target := page.parent / file if file else page).exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        assert anchor in slugs, f"{file}#{anchor}"
