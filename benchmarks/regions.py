@@ -98,10 +98,7 @@ RUNS = {
     ),
     "methanol": (
         methanol,
-        [
-            _WATER
-            | {"reference": "pbe/def2-svp", "teacher": "xtb", "region_atoms": 24, "steps": 4000}
-        ],
+        [_WATER | {"reference": "pbe/6-31g", "teacher": "xtb", "region_atoms": 24, "steps": 4000}],
     ),
 }
 

@@ -60,7 +60,10 @@ def pyscf(data):
 def gpaw(data):
     """It needs `pip install sevenn`, and GPAW on the PATH."""
     ase.io.write(start := CACHE / "silicon-8.xyz", bulk("Si", cubic=True))
-    settings = {"structure": start, "reference": READY / "gpaw-pbe.yaml", "spot_checks": 0}
+    cheap = {"command": "gpaw python", "xc": "PBE", "mode": {"name": "pw", "ecut": 180}}
+    reference = {"calculator": "nnp_uq.calculators.GPAWCalculator"}
+    reference["arguments"] = cheap | {"kpts": [2, 2, 2]}
+    settings = {"structure": start, "reference": reference, "spot_checks": 0}
     settings |= {"steps": 2000, "temperature": 1500, "timestep": 2}
     for name, teacher in (("taught", READY / "sevennet.yaml"), ("alone", None)):
         summary = nnp_uq.run_md(CACHE / f"silicon-8-{name}", teacher=teacher, **settings)

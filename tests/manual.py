@@ -22,6 +22,7 @@ _SMALLER = {
     r"^nnp-uq (md .*--reference.*|lammps .*)": r"\g<0> --config quick.yaml",
     r"^nnp-uq learn .*": r"\g<0> --rounds 1 --workers 1 --config rounds.yaml",
     r"^nnp-uq profile .*": r"\g<0> --range 0 24 --config windows.yaml",
+    r"(-n 2 lmp)": r"--bind-to none \1 -var cells 4 -var steps 30",
     r"--threshold \S+": "--threshold 100",
     r"skip=\d+": "skip=0",
     r"\* 6\b": "* 4",
@@ -33,7 +34,7 @@ _FILES = {
 }
 
 
-def follow(page, only=""):
+def follow(page):
     """In the working folder. Returns the commands that it ran, with what each printed."""
     for name in ("examples", "calculators", "workflows"):
         if not Path(name).exists():
@@ -50,7 +51,9 @@ def follow(page, only=""):
             program, *words = shlex.split(_smaller(line), comments=True) or [""]
             if program == "python":
                 subprocess.run([sys.executable, *words], check=True)
-            elif program == "nnp-uq" and re.search(only, line):
+            elif program in ("cp", "mpirun"):
+                subprocess.run([program, *words], check=True)
+            elif program == "nnp-uq":
                 done = CliRunner().invoke(app, words, catch_exceptions=False)
                 assert done.exit_code == 0, (line, done.output)
                 printed[line] = done.output

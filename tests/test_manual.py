@@ -55,7 +55,8 @@ def test_the_tutorial_of_a_vacancy(capsys):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / file if file else page).exists(), file
+        target = page.parent / file if file else page
+        assert target.exists(), file
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
         slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
         assert anchor in slugs, f"{file}#{anchor}"

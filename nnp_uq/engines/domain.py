@@ -21,12 +21,12 @@ _CHUNK = 16384
 
 
 class Found(NamedTuple):
-    """For a rank's own atoms and their edges."""
+    """For a rank's own atoms, and valid until the next call."""
 
     energies: np.ndarray
     forces: np.ndarray
-    slopes: np.ndarray  # of the whole box's energy, along each edge's vector
-    virial: np.ndarray  # the rank's share of stress × volume
+    virials: np.ndarray  # each one's share of stress × volume
+    pushes: np.ndarray  # the forces of their edges alone, on ghosts too
     law: Reported
     base: Reported | None = None  # of a taught model
 
@@ -47,19 +47,14 @@ class Domain:
         return found
 
     def _part(self, model: Model, engines: Sequence[Engine], edges: Pairs, own: int) -> Found:
-        slopes, tables, virial = np.zeros_like(edges.vectors), [], np.zeros(9)
-        for engine in engines:
-            slopes += self._sweep(engine, edges, own)
-            virial += engine.shared.table[: len(edges.numbers), VIRIAL].sum(0)
-            tables.append(engine.shared.table[:own])
-        if (members := len(engines)) > 1:
-            slopes /= members
-        mean = np.mean([table[:, : FORCES.stop] for table in tables], 0)
+        pushes = np.mean([self._sweep(engine, edges, own) for engine in engines], 0)
+        tables = [engine.shared.table[:own] for engine in engines]
+        mean = tables[0] if len(tables) == 1 else np.mean(tables, 0)
         energies = mean[:, ENERGY] + model.offsets.energies[edges.numbers[:own]]
         starts = range(0, max(own, 1), _CHUNK)
         laws = [_law(model, tables, edges, start, min(start + _CHUNK, own)) for start in starts]
         law = Reported(*map(np.concatenate, zip(*laws, strict=True)))
-        return Found(energies, mean[:, FORCES], slopes, virial.reshape(3, 3) / members, law)
+        return Found(energies, mean[:, FORCES], mean[:, VIRIAL].reshape(-1, 3, 3), pushes, law)
 
     def _sweep(self, engine: Engine, edges: Pairs, own: int) -> np.ndarray:
         links, slots = engine.link(edges, ways=1)
@@ -69,12 +64,13 @@ class Domain:
         spans, table = share_out(links, own), engine.shared.table[: len(edges.numbers)]
         engine.sweep(links, spans, PREDICTION, self._halo.spread)
         sum_forces(*edges[1:], slots, links.vectors_bar, table)
+        pushes = table[:, FORCES].copy()
+        self._halo.collect(table[:, FORCES.start : VIRIAL.stop])
         # An atom's law rests on its neighbours' forces and leverages.
-        self._halo.collect(table[:, FORCES])
         self._halo.spread(table[:, FORCES])
         self._halo.spread(engine.shared.leverages)
         engine.find_laws(links, spans)
-        return links.vectors_bar[:count, :3]
+        return pushes
 
 
 def _law(

@@ -18,10 +18,10 @@ def nnp_uq_start(handle):
     # Which Python LAMMPS takes for its own depends on the PATH.
     prefix = pathlib.Path('/proc/self/exe').resolve().parents[1]
     sys.path.append(str(prefix / 'lib' / ('python' + version) / 'site-packages'))
-    if not importlib.util.find_spec('nnp_uq'):
-        if version != '{version}' or not pathlib.Path({package}).is_dir():
-            sys.exit('ERROR: nnp-uq is not installed in the Python of LAMMPS, which is ' + version)
+    if version == '{version}' and pathlib.Path({package}).is_dir():
         sys.path[:0], sys.executable = {paths}, {executable}
+    elif not importlib.util.find_spec('nnp_uq'):
+        sys.exit('ERROR: nnp-uq is not installed in the Python of LAMMPS, which is ' + version)
     # Torch must call its own linear algebra. With that of LAMMPS it crashes.
     flags = sys.getdlopenflags()
     sys.setdlopenflags(flags | os.RTLD_DEEPBIND)
@@ -35,7 +35,7 @@ python nnp_uq_start invoke
 
 
 def calling(module: str, function: str, *arguments: str | Sequence[str]) -> str:
-    """Where LAMMPS's Python lacks the package, it borrows this installation."""
+    """LAMMPS borrows this installation if it can, and otherwise needs one of its own."""
     return _TEMPLATE.format(
         version="{}.{}".format(*sys.version_info),
         package=_literal(str(PACKAGE)),

@@ -14,9 +14,6 @@ from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
 
 _LONGEST_NAP = 0.01  # s
-# LAMMPS's order: xx, yy, zz, xy, xz, yz.
-_VIRIAL = ([0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2])
-_FIX = "nnp_uq_virial"
 
 
 class Line:
@@ -44,12 +41,11 @@ class Line:
 class LearningPairStyle(PairStyle):
     def __init__(self, lmp: Any, elements: Sequence[str], cutoff: float, line: Line) -> None:
         super().__init__(lmp, elements, cutoff)
-        self._line, self._virial = line, np.zeros((3, 3))
+        self._line = line
         self.model_file: str | None = None
         self.timestep: int | None = None  # of the last forces, while a `run` is under way
         self.restart: str | None = None  # that the run has asked for, and halted LAMMPS for
-        lmp.command(f"fix {_FIX} all external pf/callback 1 1")
-        lmp.set_fix_external_callback(_FIX, self._add_virial)
+        self._tallied: int | None = None
 
     def load(self, file: str | None) -> None:
         if file is not None:
@@ -63,7 +59,7 @@ class LearningPairStyle(PairStyle):
             found = self._evaluate(data, self._domain)
             table[:, messages.FORCE], table[:, messages.ENERGY] = found.forces, found.energies
             laws = found.law.epistemic, found.law.aleatoric, (found.base or found.law).epistemic
-            table[:, messages.EPISTEMIC :], virial = np.column_stack(laws), found.virial
+            table[:, messages.EPISTEMIC :], virial = np.column_stack(laws), found.virials.sum(0)
         step, order = None, np.empty(0, np.int64)
         if parts := ranks.gather((tags, table, virial)):
             all_tags, tables, virials = zip(*parts, strict=True)
@@ -74,7 +70,7 @@ class LearningPairStyle(PairStyle):
             )
             order = joined[order]
         reply: Reply = self._line.ask(step)
-        self._virial = np.zeros((3, 3))
+        self._extra_virial = np.zeros((3, 3))
         if reply.amendment is None:
             self._give(data, table[:, messages.ENERGY].copy(), table[:, messages.EPISTEMIC])
         else:
@@ -82,9 +78,17 @@ class LearningPairStyle(PairStyle):
         self.load(reply.model)
         if self.timestep is not None:
             self.timestep = self._lmp.extract_global("ntimestep")
-            if reply.restart is not None:
-                self.restart = reply.restart
-                self._lmp.force_timeout()
+            self._halt_for(reply.restart)
+
+    def _halt_for(self, restart: str | None) -> None:
+        """A run goes on with a line of output, so it halts only after a step that tallies all."""
+        assert self.timestep is not None
+        if restart is not None and self._tallied == self.timestep:
+            self.restart = restart
+            self._lmp.force_timeout()
+        elif restart is not None:
+            self._tallied = self.timestep + 1
+            self._lmp.addstep_compute_all(self._tallied)
 
     def _amend(self, data: Any, table: np.ndarray, amendment: Amendment, rows: np.ndarray) -> None:
         change = amendment.forces[rows] - table[:, messages.FORCE]
@@ -94,12 +98,9 @@ class LearningPairStyle(PairStyle):
         if amendment.virial is not None:
             # LAMMPS will sum position × force, which is no virial for forces without pairs.
             spurious = self._column("x", len(rows)).T @ change
-            self._virial = -spurious * self._line.ranks.size - amendment.virial  # It averages.
-
-    def _add_virial(self, *arguments: Any) -> None:
-        if (forces := arguments[-1]) is not None:
-            forces[:] = 0
-        self._lmp.fix_external_set_virial_global(_FIX, self._virial[_VIRIAL])
+            self._extra_virial = (
+                -spurious * self._line.ranks.size - amendment.virial
+            )  # It averages.
 
     def _elapsed(self) -> float:
         if self.timestep is None:

@@ -40,7 +40,7 @@ class Amendment(NamedTuple):
 class Reply(NamedTuple):
     amendment: Amendment | None
     model: str | None  # a new one for the steps to come
-    restart: str | None  # a file to write, at the end of this step if it is one of a `run`
+    restart: str | None  # a file to write, as soon as a `run` can halt
 
 
 class Halted(NamedTuple):

@@ -15,14 +15,15 @@ from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 from nnp_uq import allocation
 from nnp_uq.backends.compiling import build
 from nnp_uq.backends.native.cache import KERNELS
-from nnp_uq.data.pairs import Pairs
 from nnp_uq.engines.domain import Domain, Found
 from nnp_uq.engines.halo import Halo
+from nnp_uq.engines.neighbours import Neighbours
 from nnp_uq.errors import InputError, NNPError
 from nnp_uq.model.file import load_model
 from nnp_uq.model.model import Model
 
-_COUPLING = "mliap_unified_couple"
+_COUPLING, _FIX = "mliap_unified_couple", "nnp_uq_virial"
+_VIRIAL = ([0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2])  # LAMMPS's order: xx, yy, zz, xy, xz, yz
 _SAME_MASS = 0.1  # u
 _PER_ATOM = _VECTOR = 1  # LAMMPS's constants
 
@@ -63,21 +64,24 @@ class PairStyle:
 
     # Elements are read from the atoms' types, so ML-IAP needs to know of only one.
     element_types, ndescriptors, nparams, interface = ("X",), 1, 1, None
+    rcutfac = 1e-6  # `neighbours` says why
 
     def __init__(self, lmp: Any, elements: Sequence[str], cutoff: float) -> None:
-        self._lmp, self.rcutfac = lmp, cutoff / 2  # ML-IAP doubles it.
+        self._lmp, self._cutoff, self._neighbours = lmp, cutoff, Neighbours(lmp, cutoff)
         self._numbers = np.array([0, *(atomic_numbers[symbol] for symbol in elements)])
         self._check_box()
         self._halo = Halo(lmp.get_mpi_comm().Dup())
         self._domain: Domain | None = None
         self._rivals: Sequence[int] = self._numbers[1:].tolist()
         self._has_run = False
+        # Of each atom, and beyond what LAMMPS sums from the forces. Both with its sign.
+        self._virials, self._extra_virial = np.zeros((0, 6)), np.zeros((3, 3))
         torch.set_num_threads(allocation.chosen_threads() or 1)  # as LAMMPS does
         build(KERNELS)
         self._install()
 
     def use(self, model: Model) -> None:
-        assert model.shape.cutoff == 2 * self.rcutfac
+        assert model.shape.cutoff == self._cutoff
         self._domain, self._rivals = Domain(model, self._halo), model.elements
 
     def compute_descriptors(self, data: Any) -> None:
@@ -96,7 +100,7 @@ class PairStyle:
         assert self._domain is not None
         found = self._evaluate(data, self._domain)
         if not np.isfinite(found.energies.sum() + found.forces.sum()):
-            raise InputError("the forces are not finite. Do two atoms coincide?")
+            raise InputError("the forces are not finite")
         self._give(data, found.energies, found.law.epistemic)
 
     def _evaluate(self, data: Any, domain: Domain) -> Found:
@@ -107,14 +111,22 @@ class PairStyle:
         self._halo.follow(self._column("id", atoms).astype(np.int64), own)
         # A rank may have no atoms at all, and the kernels need one.
         numbers = self._numbers[np.append(self._column("type", atoms), 1)]
-        edges = Pairs(numbers, np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, 3)))
-        if has_edges := own and data.npairs:
-            first, second = data.pair_i.astype(np.int64), data.pair_j.astype(np.int64)
-            edges = Pairs(numbers, first, second, data.rij)
-        found = domain.evaluate(edges, own)
-        if has_edges:
-            data.update_pair_forces(found.slopes)
+        found = domain.evaluate(self._neighbours.edges(numbers, self._column("x", atoms), own), own)
+        if own:
+            data.f[:] += found.pushes[:atoms]
+        self._virials = np.ascontiguousarray((found.virials + found.virials.mT)[:, *_VIRIAL] / -2)
         return found
+
+    def _give_virials(self, *arguments: Any) -> None:
+        """ML-IAP takes them with its own edges only, so a fix that adds no force calls for them."""
+        lmp, virials = self._lmp, self._virials
+        lmp.fix_external_set_virial_global(_FIX, self._extra_virial[_VIRIAL])
+        if (forces := arguments[-1]) is not None:
+            forces[:] = 0
+        if len(virials):
+            rows = virials.ctypes.data + virials.strides[0] * np.arange(len(virials))
+            give = lmp.lib.lammps_fix_external_set_virial_peratom
+            give(lmp.lmp, _FIX.encode(), rows.ctypes.data_as(give.argtypes[-1]))
 
     def _give(self, data: Any, energies: np.ndarray, epistemic: np.ndarray) -> None:
         data.energy = energies.sum()
@@ -163,8 +175,11 @@ class PairStyle:
         mliap.load_unified(self)
         for command in (
             "special_bonds lj/coul 1 1 1",  # Bonded neighbours would be left out of the list.
-            "pair_style mliap unified EXISTS 0",
-            "pair_coeff * *" + " X" * (len(self._numbers) - 1),
+            f"pair_style hybrid/overlay mliap unified EXISTS 0 zero {self._cutoff} full",
+            "pair_coeff * * mliap" + " X" * (len(self._numbers) - 1),
+            "pair_coeff * * zero",
+            f"fix {_FIX} all external pf/callback 1 1",
             "fix epistemic all store/state 0 id",  # a number for each atom, which moves with it
         ):
             self._lmp.command(command)
+        self._lmp.set_fix_external_callback(_FIX, self._give_virials)

@@ -116,7 +116,7 @@ class LammpsRun(KeptRun):
                 self.limits.check_handoffs(record.purpose not in (None, "spot"))
                 self.limits.check_time()
             except Stop as stop:
-                if self._stop is not None:  # LAMMPS could not halt, as in a minimisation.
+                if self._stop is not None and not step.elapsed:  # A minimisation cannot halt.
                     raise
                 self._stop = stop
         is_as_said = said is not None and results["forces"] is said.forces

@@ -15,9 +15,17 @@ import nnp_uq
 from nnp_uq.calculators import NNPCalculator
 from tests import systems
 from tests.external import lammps
+from tests.manual import follow
 from tests.runs import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_the_manuals_page_runs():
+    follow("docs/lammps.md")
+    epistemic = np.loadtxt("melt.dump", skiprows=9)[:, -1]
+    assert len(epistemic) == 256 and 0 < epistemic.min() <= epistemic.max() < 0.1
+    assert nnp_uq.inspect("melt")["steps"] == 30
 
 
 def test_plumed_fills_the_well_in_lammps(model_file):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ase import Atoms
+from ase import Atoms, units
 from ase.build import bulk, fcc100
 
 import nnp_uq
@@ -17,6 +17,12 @@ from tests.external import lammps
 RELEASED = Path(__file__).parents[1] / "released"
 ELEMENTS = ["Au", "Cu"]
 INCLUDE = "include potential.lmp\n"
+SHARES = """
+compute s all stress/atom NULL virial
+dump shares all custom 1 shares.dump c_s[1] c_s[2] c_s[3] c_s[6] c_s[5] c_s[4]
+dump_modify shares sort id format float %.12g
+run 0
+"""
 
 
 def triclinic():
@@ -34,7 +40,7 @@ def slab():
 
 def assert_as_in_ase(model, atoms, ranks, before=""):
     nnp_uq.export(model, "potential.lmp", elements=ELEMENTS)
-    script = lammps.beginning(atoms, ELEMENTS, before) + INCLUDE + lammps.RECORDING + "run 0\n"
+    script = lammps.beginning(atoms, ELEMENTS, before) + INCLUDE + lammps.RECORDING + SHARES
     lammps.run(script, ranks)
     (calculator := NNPCalculator(model)).get_forces(atoms)
     ours, theirs, totals = calculator.results, lammps.dumped()[0], lammps.totals()
@@ -42,9 +48,11 @@ def assert_as_in_ase(model, atoms, ranks, before=""):
     assert theirs["forces"] == pytest.approx(ours["forces"], abs=2e-5)
     assert theirs["energies"] == pytest.approx(ours["energies"], abs=1e-5)
     assert theirs["epistemic"] == pytest.approx(ours["epistemic"], rel=1e-3)
-    assert totals["energy"] == pytest.approx([ours["energy"]], abs=1e-5 * len(atoms) ** 0.5)
+    assert totals["energy"] == pytest.approx([ours["energy"]], abs=1e-4, rel=1e-7)
     assert totals["worst"] == pytest.approx([ours["epistemic"].max()], rel=1e-3)
     assert totals["stress"][0] == pytest.approx(ours["stress"], abs=1e-6)
+    shares = np.loadtxt("shares.dump", skiprows=9) * units.bar / atoms.cell.volume
+    assert shares == pytest.approx(ours["stresses"], abs=1e-7)
     return set(theirs["rank"])
 
 
@@ -65,6 +73,10 @@ def test_other_kinds_of_model_are_as_in_ase_with_a_ghost_cutoff_that_is_too_shor
     model = load_model(RELEASED / name)
     assert model.base or len(model.members) > 1
     assert_as_in_ase(RELEASED / name, triclinic(), 2, "comm_modify cutoff 1.0")
+
+
+def test_one_rank_takes_more_atoms_than_ml_iap_could_list():
+    assert_as_in_ase(RELEASED / "v2/spaced.nnp", triclinic() * (8, 9, 9), 1)
 
 
 def test_energy_is_conserved_as_atoms_cross_ranks(model_file):

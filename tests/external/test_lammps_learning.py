@@ -98,11 +98,9 @@ def test_halts_and_a_kill_change_nothing_in_what_the_script_does(emt_model_file)
 
 def test_a_box_learns_from_regions_and_keeps_its_labels_over_a_stop():
     atoms = bulk("Cu", a=3.59, cubic=True) * 4
-    rest = "velocity all create 900 1\ntimestep 0.004\nfix move all nve\nrun 40\n"
-    settings = script(atoms, ["Cu"], lammps.RECORDING + rest) | {
-        "region_atoms": 60,
-        "learning": QUICK,
-    }
+    rest = "velocity all create 900 1\ntimestep 0.004\nfix move all nve\nrun 20\n"
+    settings = script(atoms, ["Cu"], rest + lammps.RECORDING + "run 20\n")
+    settings |= {"region_atoms": 60, "learning": QUICK, "restart_minutes": 0}
     stopped = nnp_uq.run_lammps("run", max_calls=1, **settings)
     assert stopped.status == "stopped" and (before := stored(Path("run/labels.db")))
     summary = nnp_uq.run_lammps("run", lmp=lammps.command(2), workers=2, **settings)
