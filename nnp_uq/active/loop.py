@@ -41,10 +41,9 @@ if TYPE_CHECKING:  # A loop that only labels does without torch.
 
 log = logging.getLogger(__name__)
 
-# In a box, this share of the atoms may pass the threshold, up to this many times. At most one in
-# ten of them misses the tolerance, and the target is one atom in a thousand. Clusters leave no such
-# room: they lack the field of what lies beyond.
-_STRAYS = {"cell": (0.01, 3.0), "cluster": (0.002, 2.0)}
+# In a box, this share of the atoms may pass the threshold, up to this many times. Each then has
+# about a one in five chance to miss the tolerance, and the target is one atom in a thousand.
+_STRAYS, _STRAY_FACTOR = 0.002, 2.0
 
 
 class Outcome(NamedTuple):
@@ -235,10 +234,12 @@ class Loop:
     def doubt(self, epistemic: np.ndarray, atoms: Atoms) -> float:
         """What meets the threshold: the largest of a free atom, but for a box's strays."""
         free = epistemic[free_atoms(atoms)]
-        share, factor = _STRAYS[self.cutter.kind] if self.cutter and self.is_box(atoms) else (0, 1)
-        if not (strays := int(share * len(free))):
+        strays = int(_STRAYS * len(free)) if self.is_box(atoms) else 0
+        if not strays:
             return float(free.max(initial=0))
-        return float(np.max([np.partition(free, -1 - strays)[-1 - strays], free.max() / factor]))
+        return float(
+            np.max([np.partition(free, -1 - strays)[-1 - strays], free.max() / _STRAY_FACTOR])
+        )
 
     def _doubt_of(self, prediction: "Prediction | None", atoms: Atoms) -> float:
         """NaN if the model cannot vouch for it."""
