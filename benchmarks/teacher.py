@@ -64,7 +64,7 @@ def gpaw(data):
     reference = {"calculator": "nnp_uq.calculators.GPAWCalculator"}
     reference["arguments"] = cheap | {"kpts": [2, 2, 2]}
     settings = {"structure": start, "reference": reference, "spot_checks": 0}
-    settings |= {"steps": 1000, "temperature": 1500, "timestep": 2}
+    settings |= {"steps": 2000, "temperature": 1500, "timestep": 2}
     for name, teacher in (("taught", READY / "sevennet.yaml"), ("alone", None)):
         summary = nnp_uq.run_md(CACHE / f"silicon-8-{name}", teacher=teacher, **settings)
         print(name, summary.calls, summary.teacher_calls, summary.seconds, flush=True)

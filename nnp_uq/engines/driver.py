@@ -27,7 +27,7 @@ class _Driver:
         self._plan: Plan = line.ask(None)
         self._pair: LearningPairStyle | None = None
         place = self._plan.place
-        self._script = Script(**place["script"]) if place else Script.at_start_of(self._plan.script)
+        self._script = Script.of(Path(self._plan.script), place and place["script"])
 
     def follow_script(self) -> None:
         if place := self._plan.place:
@@ -86,13 +86,15 @@ class _Driver:
             lmp.command("timer timeout off")
             lmp.command(f'write_restart """{restart}""" noinit')
             place = {"script": asdict(self._script), "run": {"end": end, "options": options}}
-            if not self._line.ask(Halted(place | {"restart": restart, "outputs": _outputs()})):
+            if not self._line.ask(
+                Halted(place | {"restart": restart, "outputs": _outputs(self._script.home)})
+            ):
                 return False
             if lmp.extract_global("ntimestep") >= end:
                 return True
 
 
-def _outputs() -> dict[str, int]:
+def _outputs(home: str) -> dict[str, int]:
     """The files that LAMMPS is writing, with their sizes."""
     ctypes.CDLL(None).fflush(None)
     sizes = {}
@@ -100,5 +102,5 @@ def _outputs() -> dict[str, int]:
         with suppress(OSError):  # One of them is the listing's own.
             is_output = link.lstat().st_mode & (stat.S_IRUSR | stat.S_IWUSR) == stat.S_IWUSR
             if int(link.name) > 2 and is_output and link.is_file():
-                sizes[os.path.realpath(link)] = link.stat().st_size
+                sizes[os.path.relpath(link.resolve(), home)] = link.stat().st_size
     return sizes

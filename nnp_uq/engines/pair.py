@@ -72,7 +72,7 @@ class PairStyle:
         self._check_box()
         self._halo = Halo(lmp.get_mpi_comm().Dup())
         self._domain: Domain | None = None
-        self._rivals: Sequence[int] = self._numbers[1:].tolist()
+        self._known: Sequence[int] = self._numbers[1:].tolist()
         self._has_run = False
         # Of each atom, and beyond what LAMMPS sums from the forces. Both with its sign.
         self._virials, self._extra_virial = np.zeros((0, 6)), np.zeros((3, 3))
@@ -82,7 +82,7 @@ class PairStyle:
 
     def use(self, model: Model) -> None:
         assert model.shape.cutoff == self._cutoff
-        self._domain, self._rivals = Domain(model, self._halo), model.elements
+        self._domain, self._known = Domain(model, self._halo), model.elements
 
     def compute_descriptors(self, data: Any) -> None:
         """ML-IAP calls this too, and there is nothing to do."""
@@ -110,7 +110,11 @@ class PairStyle:
             raise InputError("the potential needs every atom in its neighbour list")
         self._halo.follow(self._column("id", atoms).astype(np.int64), own)
         # A rank may have no atoms at all, and the kernels need one.
-        numbers = self._numbers[np.append(self._column("type", atoms), 1)]
+        types = np.append(self._column("type", atoms), 1)
+        # Only a learning run can meet a new element, and it then takes none of this result.
+        numbers = np.where(np.isin(self._numbers, self._known), self._numbers, self._known[0])[
+            types
+        ]
         found = domain.evaluate(self._neighbours.edges(numbers, self._column("x", atoms), own), own)
         if own:
             data.f[:] += found.pushes[:atoms]
@@ -157,7 +161,7 @@ class PairStyle:
         if (masses := self._lmp.numpy.extract_atom("mass")) is None:
             return
         for kind, number in enumerate(self._numbers[1:], start=1):
-            fitting = [z for z in self._rivals if abs(atomic_masses[z] - masses[kind]) < _SAME_MASS]
+            fitting = [z for z in self._known if abs(atomic_masses[z] - masses[kind]) < _SAME_MASS]
             if fitting and number not in fitting:
                 raise InputError(
                     f"atom type {kind} has the mass of {chemical_symbols[fitting[0]]}, and "

@@ -60,13 +60,10 @@ def started(command: str, folder: Path, screen: Path) -> Iterator[Lammps]:
         yield Lammps(connection, process, screen)
 
 
-def set_aside(outputs: Mapping[str, int]) -> None:
-    """LAMMPS opens its files anew. What they held at the restart stays, as NAME.part1.SUFFIX.
-
-    The restart's entry is spent after that, or a second try would set the new files aside too.
-    """
+def set_aside(outputs: Mapping[str, int], folder: Path) -> None:
+    """LAMMPS opens its files anew. What they held at the restart stays, as NAME.part1.SUFFIX."""
     for name, size in outputs.items():
-        if (path := Path(name)).is_file():
+        if (path := folder / name).is_file():
             os.truncate(path, min(size, path.stat().st_size))
             parts = (path.with_stem(f"{path.stem}.part{number}") for number in count(1))
             path.rename(next(part for part in parts if not part.exists()))

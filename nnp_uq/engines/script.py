@@ -3,6 +3,7 @@
 LAMMPS runs each command and works out each variable. Only the flow of control is followed here.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -30,9 +31,9 @@ def words_of(command: str) -> list[str]:
 
 
 @cache
-def _commands_in(file: str) -> list[str]:
+def _commands_in(file: Path) -> list[str]:
     try:
-        text = Path(file).read_text(encoding="utf-8-sig", errors="replace")
+        text = file.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise InputError(f"the script {file} cannot be read: {error.strerror}") from None
     commands, command = [], ""
@@ -53,6 +54,7 @@ def _commands_in(file: str) -> list[str]:
 class Script:
     """All of it can be written as JSON."""
 
+    home: str  # the folder that the files' names count from, so that it can move
     # Innermost last: a file and the index of its next command, or the commands of a branch.
     stack: list[Any]
     skips_jump: bool = False
@@ -60,8 +62,10 @@ class Script:
     definitions: list[str] = field(default_factory=list)
 
     @classmethod
-    def at_start_of(cls, file: str) -> "Script":
-        return cls([{"file": file, "next": 0}])
+    def of(cls, path: Path, place: dict[str, Any] | None) -> "Script":
+        """At its start, or as it was written down."""
+        start = {"stack": [{"file": path.name, "next": 0}]}
+        return cls(**(place or start) | {"home": str(path.parent)})
 
     def commands(self, lmp: Any) -> Iterator[str]:
         """Those that the caller is to run, with their variables filled in."""
@@ -76,7 +80,7 @@ class Script:
                 case "if":
                     self.stack.append(_branch(lmp, words))
                 case "include" if Path(_unquoted(words[-1])).name != POTENTIAL:
-                    self.stack.append({"file": _absolute(words[-1]), "next": 0})
+                    self.stack.append({"file": self._name(words[-1]), "next": 0})
                 case "quit" if words[1:] in ([], ["0"]):
                     self.stack.clear()
                 case "pair_style" | "pair_coeff":
@@ -87,12 +91,15 @@ class Script:
                     if name == "next":
                         self.skips_jump |= not all(lmp.has_id("variable", w) for w in words[1:])
 
+    def _name(self, word: str) -> str:
+        return os.path.relpath(_unquoted(word), self.home)
+
     def _next(self) -> str | None:
         while self.stack:
             if isinstance(top := self.stack[-1], list):
                 if top:
                     return top.pop(0)
-            elif top["next"] < len(commands := _commands_in(top["file"])):
+            elif top["next"] < len(commands := _commands_in(Path(self.home, top["file"]))):
                 top["next"] += 1
                 return commands[top["next"] - 1]
             self.stack.pop()
@@ -103,9 +110,9 @@ class Script:
             self.skips_jump = False
             return
         place = next(each for each in reversed(self.stack) if isinstance(each, dict))
-        place["file"], place["next"] = place["file"] if file == "SELF" else _absolute(file), 0
+        place["file"], place["next"] = place["file"] if file == "SELF" else self._name(file), 0
         if label is not None:
-            lines = [words_of(command) for command in _commands_in(place["file"])]
+            lines = [words_of(command) for command in _commands_in(Path(self.home, place["file"]))]
             if ["label", label] not in lines:
                 raise InputError(f"{place['file']} has no label {label}")
             place["next"] = lines.index(["label", label])
@@ -155,7 +162,3 @@ def _branch(lmp: Any, words: list[str]) -> list[str]:
 def _unquoted(word: str) -> str:
     marks = 3 if word.startswith('"""') else word[0] in "\"'"
     return word[marks : len(word) - marks]
-
-
-def _absolute(word: str) -> str:
-    return str(Path(_unquoted(word)).absolute())

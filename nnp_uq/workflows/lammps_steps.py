@@ -1,6 +1,7 @@
 """The steps of a LAMMPS script. LAMMPS works out their forces, and the loop has the last word."""
 
 import copy
+import hashlib
 import os
 import time
 from dataclasses import replace
@@ -89,8 +90,9 @@ class LammpsRun(KeptRun):
             )
         if not (restart := self._files / place["restart"]).is_file():
             raise InputError(f"{restart} is missing: put it back, or start again in a new folder")
-        process.set_aside(place["outputs"])
-        spent: dict[str, Any] = {"time_fs": self._time_fs, "place": place | {"outputs": {}}}
+        process.set_aside(place["outputs"], self.settings.script.parent)
+        # Another try from this restart must not set the new files aside too.
+        spent: dict[str, Any] = {**self.state.integrator, "place": place | {"outputs": {}}}
         self.state = replace(self.state, integrator=spent)
         self.folder.write_checkpoint(self.state)
         return place | {"restart": str(restart)}
@@ -149,7 +151,8 @@ class LammpsRun(KeptRun):
         self.tally.add(record, self.loop.ledger.entry(record.label_row))
         kept = {name: results[name] for name in KEPT_RESULTS if name in results}
         geometry = atoms.positions, atoms.get_momenta(), atoms.cell.array
-        self._last = Checkpoint(number, *geometry, kept, {}, {}, self.tally, self.logs.sizes)
+        own = {"time_fs": self._time_fs, "kinds": _kinds(atoms)}
+        self._last = Checkpoint(number, *geometry, kept, own, {}, self.tally, self.logs.sizes)
         return record
 
     @property
@@ -171,7 +174,7 @@ class LammpsRun(KeptRun):
         if place:
             with (self._files / place["restart"]).open("rb") as written:
                 os.fsync(written.fileno())
-        integrator = {"time_fs": self._time_fs, "place": place}
+        integrator = {**self._last.integrator, "place": place}
         self.state = replace(self._last, integrator=integrator, tally=copy.deepcopy(self.tally))
         self._save("running", "")
         for path in self._files.glob("*.restart"):
@@ -222,9 +225,15 @@ class LammpsRun(KeptRun):
         )
 
 
+def _kinds(atoms: Atoms) -> str:
+    return hashlib.sha256(atoms.numbers.tobytes() + atoms.pbc.tobytes()).hexdigest()
+
+
 def _is_at(atoms: Atoms, last: Checkpoint) -> bool:
+    """But for the rounding of wrapping them into the box."""
     pairs = (atoms.positions, last.positions), (atoms.cell.array, last.cell)
-    return all(a.shape == b.shape and np.abs(a - b).max() < _SAME_PLACE for a, b in pairs)
+    is_alike = _kinds(atoms) == last.integrator["kinds"]
+    return is_alike and all(np.abs(a - b).max() < _SAME_PLACE for a, b in pairs)
 
 
 def _amendment(step: Step, results: dict[str, Any]) -> Amendment:

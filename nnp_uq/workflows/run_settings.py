@@ -145,4 +145,4 @@ class LammpsSettings(HandOffSettings, ExecutorSettings):
     restart_minutes: float = Field(2.0, ge=0)
 
     def _own_resolved(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
-        return {"script": self.script.absolute()}
+        return {"script": self.script.parent.resolve() / self.script.name}

@@ -112,6 +112,21 @@ def test_a_box_learns_from_regions_and_keeps_its_labels_over_a_stop():
     assert np.linalg.norm(last["forces"] - EMT().get_forces(atoms), axis=1).max() < 0.25
 
 
+def test_a_taught_run_minimises_and_learns_an_element_that_arrives(model_file):
+    atoms = bulk("Cu", a=3.7, cubic=True) * 2
+    atoms.rattle(0.05, seed=0)
+    rest = "minimize 0 0.5 5 10\nset atom 1 type 1\nfix move all nve\n" + lammps.RECORDING + "run 3"
+    settings = script(atoms, ELEMENTS, rest) | {
+        "teacher": str(model_file),
+        "learning": {"steps": 40},
+    }
+    summary = nnp_uq.run_lammps("run", **settings)
+    assert summary.status == "finished" and summary.teacher_calls
+    first = min(steps := lammps.dumped())
+    atoms.positions, atoms.symbols[0] = steps[first]["positions"], "Au"
+    assert steps[first]["forces"] == pytest.approx(EMT().get_forces(atoms), abs=1e-5)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [("pair_style lj/cut 3", "put `include potential.lmp` there"), ("fix a all nvx", "nvx")],
