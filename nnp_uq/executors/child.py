@@ -49,7 +49,7 @@ class Child:
                 env=os.environ | variables,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                process_group=0,
+                start_new_session=True,
             )
 
     @property
@@ -71,9 +71,19 @@ class Child:
     def kill(self) -> int:
         """With whatever it has started, such as a DFT program."""
         if self._process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            _kill_session(self._process.pid)
         return self._process.wait()
+
+
+def _kill_session(leader: int) -> None:
+    """MPI ranks leave their launcher's group, and do not always notice its end."""
+    others = {int(entry.name) for entry in Path("/proc").glob("[0-9]*")} - {leader}
+    for process in others:
+        with suppress(OSError):
+            if os.getsid(process) == leader:
+                os.kill(process, signal.SIGKILL)
+    with suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 def serve(descriptor: int) -> None:
@@ -85,7 +95,7 @@ def serve(descriptor: int) -> None:
         with suppress(EOFError, OSError):
             while True:
                 tasks.put(connection.recv_bytes())
-        os.killpg(0, signal.SIGKILL)  # The parent is gone.
+        _kill_session(os.getpid())  # The parent is gone.
 
     threading.Thread(target=listen, daemon=True).start()
     while True:

@@ -90,6 +90,9 @@ def test_the_ranks_die_with_the_command(program):
     wait_until(lambda: any(out.stat().st_size for out in Path().glob(f"*/{OUTPUTS[program]}")))
     family = psutil.Process(command.pid).children(recursive=True)
     assert len(family) >= 4  # the worker, mpirun and two ranks
+    for process in family:
+        if not process.children():  # A rank that is slow to notice, if it ever does.
+            process.suspend()
     command.kill()
     command.wait()
     try:
