@@ -13,7 +13,7 @@ import numpy as np
 from ase import units
 from ase.build import bulk
 from ase.calculators.emt import EMT
-from ase.md.velocitydistribution import MaxwellBoltzmannDistribution
+from ase.md.velocitydistribution import thermalize_momenta
 from ase.md.verlet import VelocityVerlet
 
 import nnp_uq
@@ -57,7 +57,7 @@ def in_lammps(ranks, cells, steps=STEPS):
 def speed(data):
     atoms = bulk("Si", a=5.43, cubic=True) * 16
     atoms.calc = NNPCalculator(silicon_model(data), backend="native")
-    MaxwellBoltzmannDistribution(atoms, temperature_K=1800, rng=np.random.default_rng(0))
+    thermalize_momenta(atoms, temperature_K=1800, rng=np.random.default_rng(0))
     (dynamics := VelocityVerlet(atoms, 2 * units.fs)).step()
     times = []
     for _ in range(3):
