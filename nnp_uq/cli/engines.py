@@ -16,7 +16,7 @@ Elements = Annotated[str | None, Option(help="Of LAMMPS's atom types, in order: 
 
 def lammps(
     context: Context,
-    output: Annotated[Path, Option("-o", "--output", help="Run folder.")],
+    output: options.RunOutput,
     script: Annotated[
         Path | None, Argument(help="LAMMPS input that has the line `include potential.lmp`.")
     ] = None,
@@ -25,21 +25,15 @@ def lammps(
     lmp: Annotated[
         str | None, Option(help="How to start LAMMPS, such as 'mpirun -n 4 lmp'. Default: lmp.")
     ] = None,
-    model: Annotated[
-        Path | None, Option(help="Model file. Without one, start from nothing.")
-    ] = None,
+    model: options.FirstModel = None,
     teacher: options.Teacher = None,
     region_atoms: options.RegionAtoms = None,
     region_kind: options.RegionKind = None,
     ion_charges: options.IonCharges = None,
     tolerance: Annotated[float | None, Option(help="As for md, in eV/Å. Default: 0.25.")] = None,
-    max_calls: Annotated[int | None, Option(help="The run's budget of reference calls.")] = None,
-    minutes: Annotated[
-        float | None, Option(help="Pause within this time. A Slurm job's end counts too.")
-    ] = None,
-    workers: Annotated[
-        int | None, Option(help="Processes that label regions side by side. Default: 1.")
-    ] = None,
+    max_calls: options.MaxCalls = None,
+    minutes: options.RunMinutes = None,
+    workers: options.RegionWorkers = None,
     scheduler: options.Scheduler = None,
     cluster: options.Cluster = None,
     charge: options.Charge = None,

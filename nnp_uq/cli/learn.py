@@ -16,16 +16,14 @@ if TYPE_CHECKING:
 
 @options.reading_flags
 def learn(
-    output: Annotated[Path, Option("-o", "--output", help="Run folder.")],
+    output: options.RunOutput,
     structures: Annotated[list[Path] | None, Argument(help="Each frame starts walkers.")] = None,
     reference: Annotated[str | None, Option(help=options.REFERENCE_HELP)] = None,
     teacher: options.Teacher = None,
     region_atoms: options.RegionAtoms = None,
     region_kind: options.RegionKind = None,
     ion_charges: options.IonCharges = None,
-    model: Annotated[
-        Path | None, Option(help="Model file. Without one, start from nothing.")
-    ] = None,
+    model: options.FirstModel = None,
     replay: Annotated[list[Path] | None, Option(help="Labelled frames to learn too.")] = None,
     temperatures: Annotated[
         list[float] | None, Option("--temperature", help="In K; repeat it for more. Default: 300.")

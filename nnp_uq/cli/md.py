@@ -14,11 +14,9 @@ from nnp_uq.cli.options import configured, given
 
 @options.reading_flags
 def md(
-    output: Annotated[Path, Option("-o", "--output", help="Run folder.")],
+    output: options.RunOutput,
     structure: Annotated[Path | None, Argument(help="Starting structure.")] = None,
-    model: Annotated[
-        Path | None, Option(help="Model file. Without one, start from nothing.")
-    ] = None,
+    model: options.FirstModel = None,
     reference: Annotated[str | None, Option(help=options.REFERENCE_HELP)] = None,
     teacher: options.Teacher = None,
     region_atoms: options.RegionAtoms = None,
@@ -47,16 +45,12 @@ def md(
     ] = None,
     final_temperature: Annotated[float | None, Option(help="Ramp to this, in K.")] = None,
     pressure: Annotated[float | None, Option(help="Of NPT, in GPa. Default: 0.")] = None,
-    max_calls: Annotated[int | None, Option(help="The run's budget of reference calls.")] = None,
-    minutes: Annotated[
-        float | None, Option(help="Pause within this time. A Slurm job's end counts too.")
-    ] = None,
+    max_calls: options.MaxCalls = None,
+    minutes: options.RunMinutes = None,
     spot_checks: Annotated[
         float | None, Option(help="Share of the accepted steps to check. Default: 20 in the run.")
     ] = None,
-    workers: Annotated[
-        int | None, Option(help="Processes that label regions side by side. Default: 1.")
-    ] = None,
+    workers: options.RegionWorkers = None,
     label_minutes: options.LabelMinutes = None,
     start_from: Annotated[
         Path | None, Option(help="Model of another level of theory, for the first weights.")

@@ -10,6 +10,15 @@ from typer import Option
 
 FAILED, STOPPED, PAUSED, INTERRUPTED = 1, 3, 75, 130
 
+RunOutput = Annotated[Path, Option("-o", "--output", help="Run folder.")]
+FirstModel = Annotated[Path | None, Option(help="Model file. Without one, start from nothing.")]
+MaxCalls = Annotated[int | None, Option(help="The run's budget of reference calls.")]
+RunMinutes = Annotated[
+    float | None, Option(help="Pause within this time. A Slurm job's end counts too.")
+]
+RegionWorkers = Annotated[
+    int | None, Option(help="Processes that label regions side by side. Default: 1.")
+]
 Config = Annotated[Path | None, Option(help="YAML file of settings. Flags take precedence.")]
 Backend = Annotated[str | None, Option(help="auto (default), native, compiled or eager.")]
 Device = Annotated[str | None, Option(help="auto (default), cpu, cuda or cuda:N.")]

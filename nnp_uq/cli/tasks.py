@@ -20,11 +20,9 @@ _STRUCTURES = ("structure", "start", "end")
 
 
 def _shared(
-    output: Annotated[Path, Option("-o", "--output", help="Run folder.")],
+    output: options.RunOutput,
     reference: Annotated[str | None, Option(help=options.REFERENCE_HELP)] = None,
-    model: Annotated[
-        Path | None, Option(help="Model file. Without one, start from nothing.")
-    ] = None,
+    model: options.FirstModel = None,
     teacher: options.Teacher = None,
     max_calls: Annotated[int | None, Option(help="The budget of reference calls.")] = None,
     minutes: Annotated[float | None, Option(help="Pause within this time.")] = None,

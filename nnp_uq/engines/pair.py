@@ -83,6 +83,9 @@ class PairStyle:
     def use(self, model: Model) -> None:
         assert model.shape.cutoff == self._cutoff
         self._domain, self._known = Domain(model, self._halo), model.elements
+        # Only a learning run can meet a new element, and it then takes none of the result.
+        is_known = np.isin(self._numbers, self._known)
+        self._evaluated_as = np.where(is_known, self._numbers, self._known[0])
 
     def compute_descriptors(self, data: Any) -> None:
         """ML-IAP calls this too, and there is nothing to do."""
@@ -110,11 +113,7 @@ class PairStyle:
             raise InputError("the potential needs every atom in its neighbour list")
         self._halo.follow(self._column("id", atoms).astype(np.int64), own)
         # A rank may have no atoms at all, and the kernels need one.
-        types = np.append(self._column("type", atoms), 1)
-        # Only a learning run can meet a new element, and it then takes none of this result.
-        numbers = np.where(np.isin(self._numbers, self._known), self._numbers, self._known[0])[
-            types
-        ]
+        numbers = self._evaluated_as[np.append(self._column("type", atoms), 1)]
         found = domain.evaluate(self._neighbours.edges(numbers, self._column("x", atoms), own), own)
         if own:
             data.f[:] += found.pushes[:atoms]

@@ -16,11 +16,11 @@ from nnp_uq.errors import InputError
 POTENTIAL = "potential.lmp"
 _QUOTED = r'""".*?"""|"[^"]*"|\'[^\']*\''
 _BRANCH = "nnp_uq_branch"
-# A restart file holds what these did, or they wrote something that must not be written again.
+# A restart file holds what these did, or they wrote or removed something once and for all.
 _DONE_ONCE = re.compile(
-    r"(write|reset|delete|create|displace|read)_\w+|replicate|change_box|velocity|set|balance"
+    r"((write|reset|delete|create|displace|read)_\w+|replicate|change_box|velocity|set|balance"
     r"|run|rerun|minimize|print|info|group(?! \S+ (dynamic|static))|shell(?! (cd|putenv))"
-    r"|python \S+ invoke"
+    r"|python \S+ invoke|unfix|uncompute|undump)( |$)"
 )
 _MAKES_BOX = ("create_box", "read_data", "read_restart")
 RESTART = "read_restart"
@@ -132,10 +132,8 @@ class Script:
             self._forget([name], [name.replace("style", "modify")])
         if name in _MAKES_BOX and RESTART not in self.definitions:
             self.definitions.append(RESTART)
-        elif name not in ("unfix", "uncompute", "undump"):
-            once = _DONE_ONCE.match(text := " ".join(words) + " ")
-            if not (once and text[once.end()] == " "):
-                self.definitions.append(command)
+        elif not _DONE_ONCE.match(" ".join(words)):
+            self.definitions.append(command)
 
     def _forget(self, *beginnings: list[str]) -> None:
         self.definitions = [

@@ -1,26 +1,17 @@
 """For other programs: a run's trajectory as H5MD, and a model as a LAMMPS potential."""
 
-import hashlib
-import logging
 import warnings
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from ase import Atoms, units
-from ase.data import atomic_numbers
 
 from nnp_uq.data.xyz import parse_xyz_frame
 from nnp_uq.errors import InputError
-from nnp_uq.files import PathLike, check_output, replacing, write_text
+from nnp_uq.files import PathLike, check_output, replacing
 from nnp_uq.runs.folder import RunFolder
-
-if TYPE_CHECKING:  # A trajectory needs no torch.
-    from nnp_uq.model.model import Model
-
-log = logging.getLogger(__name__)
 
 _KJ_PER_MOLE = units.kJ / units.mol
 _UNITS = {"timeunit": "ps", "lengthunit": "Angstrom", "velocityunit": "Angstrom/ps"}
@@ -37,7 +28,9 @@ def export(
     """A run to `NAME.h5md`; or a model, or a run's, to `NAME.lmp` for atom types of `elements`."""
     match Path(output).suffix.lower():
         case ".lmp":
-            _potential(Path(source), Path(output), elements, overwrite)
+            from nnp_uq.engines.potential import write_potential  # It imports torch.
+
+            write_potential(Path(source), Path(output), elements, overwrite)
         case ".h5md" if not elements:
             _trajectory(source, output, overwrite)
         case _:
@@ -46,40 +39,6 @@ def export(
                 "which alone takes elements, in .lmp"
             )
     return Path(output)
-
-
-def check_runs_in_lammps(model: "Model") -> None:
-    import torch
-
-    from nnp_uq.backends.native.cache import why_unfit
-
-    if obstacle := why_unfit(model.shape, "float32", torch.device("cpu")):
-        raise InputError(f"LAMMPS runs on the native back end, which {obstacle}")
-
-
-def _potential(source: Path, output: Path, elements: str | Sequence[str], overwrite: bool) -> None:
-    """With a copy of the model beside it, which no later learning changes."""
-    from nnp_uq.backends.compiling import build
-    from nnp_uq.backends.native.cache import KERNELS
-    from nnp_uq.engines.entry import calling, element_names
-    from nnp_uq.model.file import load_model, save_model
-
-    names, folder = element_names(elements), RunFolder.of(source) if source.is_dir() else None
-    model = load_model(source := folder.model if folder else source)
-    model.check_elements(np.array([atomic_numbers[name] for name in names]))
-    check_runs_in_lammps(model)
-    for path in (output, copy := output.with_name(f"{output.name}.nnp")):
-        check_output(path, overwrite, source)
-    if not model.calibration.is_established:
-        log.warning("The model had too few frames to calibrate: do not rely on its uncertainty")
-    build(KERNELS)
-    save_model(model.stripped(), copy)
-    places, digest = [copy.name, str(copy.absolute())], hashlib.sha256(copy.read_bytes())
-    heading = (
-        f"# An nnp-uq potential for the atom types {' '.join(names)}, in metal units.\n"
-        "# Include it once the box exists. Each atom's uncertainty, in eV/A, is then f_epistemic.\n"
-    )
-    write_text(output, heading + calling("pair", "include", names, places, digest.hexdigest()))
 
 
 def _trajectory(source: PathLike, output: PathLike, overwrite: bool) -> None:

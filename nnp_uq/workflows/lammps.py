@@ -12,6 +12,7 @@ from nnp_uq.active.checks import CheckPlan
 from nnp_uq.active.policy import Policy
 from nnp_uq.backends.compiling import build
 from nnp_uq.backends.native.cache import KERNELS
+from nnp_uq.engines.potential import check_runs_in_lammps
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 from nnp_uq.model.architecture import PRESETS
@@ -19,7 +20,6 @@ from nnp_uq.model.file import load_model
 from nnp_uq.runs.checkpoint import Checkpoint, Logs
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.runs.summary import Summary
-from nnp_uq.workflows.export import check_runs_in_lammps
 from nnp_uq.workflows.kept_run import Progress
 from nnp_uq.workflows.lammps_steps import LammpsRun
 from nnp_uq.workflows.resume import check_same_run, identify_inputs

@@ -54,7 +54,6 @@ class LammpsRun(KeptRun):
         self.atoms, self.tally = Atoms(), copy.deepcopy(self.tally)
         self._files = folder.path.absolute() / "lammps"
         self._last, self._restarted = checkpoint, started  # the latest step, and restart file
-        self._time_fs = checkpoint.integrator["time_fs"] if checkpoint else 0.0
         self._lent: Model | None = None  # what LAMMPS computes with
         self._has_moved = False  # by dynamics, since the latest step
         self._stop: Stop | None = None  # for which LAMMPS is halting
@@ -108,19 +107,9 @@ class LammpsRun(KeptRun):
             ).results()
             results |= last.results
         else:
-            self._has_moved = bool(step.elapsed and last and len(last.positions) == len(atoms))
-            self._time_fs += step.elapsed
-            self.atoms = atoms
-            self.loop.foreseen = (atoms, self._lent, said) if self._lent and said else None
-            progress(record := self._take())
+            progress(record := self._take(atoms, said, step.elapsed))
             results = self.calculator.results
-            try:
-                self.limits.check_handoffs(record.purpose not in (None, "spot"))
-                self.limits.check_time()
-            except Stop as stop:
-                if self._stop is not None and not step.elapsed:  # A minimisation cannot halt.
-                    raise
-                self._stop = stop
+            self._check_limits(record, can_halt=bool(step.elapsed))
         is_as_said = said is not None and results["forces"] is said.forces
         is_due = time.monotonic() - self._restarted >= 60 * self.settings.restart_minutes
         restart = self._files / f"{self._next_step}.restart" if is_due or self._stop else None
@@ -130,8 +119,21 @@ class LammpsRun(KeptRun):
             str(restart) if restart and step.elapsed else None,
         )
 
-    def _take(self) -> StepRecord:
-        atoms, number = self.atoms, self._next_step
+    def _check_limits(self, record: StepRecord, can_halt: bool) -> None:
+        """A run ends at its next restart file. A minimisation cannot halt for one."""
+        try:
+            self.limits.check_handoffs(record.purpose not in (None, "spot"))
+            self.limits.check_time()
+        except Stop as stop:
+            if self._stop is not None and not can_halt:
+                raise
+            self._stop = stop
+
+    def _take(self, atoms: Atoms, said: Prediction | None, elapsed: float) -> StepRecord:
+        self.atoms, number, last = atoms, self._next_step, self._last
+        self._has_moved = bool(elapsed and last and len(last.positions) == len(atoms))
+        time_fs = elapsed + (last.integrator["time_fs"] if last else 0.0)
+        self.loop.foreseen = (atoms, self._lent, said) if self._lent and said else None
         self.calculator.step = number
         self.calculator.take_step(atoms, None)
         results = self.calculator.results
@@ -140,7 +142,7 @@ class LammpsRun(KeptRun):
             results,
             np.full(len(atoms), True),
             self._reference_calls,
-            time_fs=self._time_fs,
+            time_fs=time_fs,
             temperature=atoms.get_temperature(),
             volume=atoms.cell.volume if atoms.pbc.all() else None,
         )
@@ -151,7 +153,7 @@ class LammpsRun(KeptRun):
         self.tally.add(record, self.loop.ledger.entry(record.label_row))
         kept = {name: results[name] for name in KEPT_RESULTS if name in results}
         geometry = atoms.positions, atoms.get_momenta(), atoms.cell.array
-        own = {"time_fs": self._time_fs, "kinds": _kinds(atoms)}
+        own = {"time_fs": time_fs, "kinds": _kinds(atoms)}
         self._last = Checkpoint(number, *geometry, kept, own, {}, self.tally, self.logs.sizes)
         return record
 

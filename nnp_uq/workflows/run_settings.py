@@ -115,10 +115,7 @@ class HandOffSettings(ReadSettings, RegionSettings):
         is_steered = self.reference is not None and self.threshold is None
         if is_steered and self.tolerance is None:
             changes["tolerance"] = DEFAULT_TOLERANCE
-        return self.model_copy(update=changes | self._own_resolved(earlier))
-
-    def _own_resolved(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
-        return {}
+        return self.model_copy(update=changes)
 
 
 class MDSettings(HandOffSettings, DynamicsSettings):
@@ -126,14 +123,14 @@ class MDSettings(HandOffSettings, DynamicsSettings):
     restraints: tuple[str, ...] | None = None  # such as "distance 0 1 at 2.5 stiffness 10"
     workers: int = Field(1, ge=1)  # that label regions, or a teacher's first choices, side by side
 
-    def _own_resolved(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+    def resolved(self, earlier: Mapping[str, Any]) -> Self:
         changes: dict[str, Any] = {"structure": self.structure.absolute()}
         if self.final_temperature is not None and self.ramp_steps is None:
             # A run that is extended stays at the end of its ramp.
             changes["ramp_steps"] = earlier.get("ramp_steps") or max(self.steps, 1)
         if self.is_npt and self.pressure is None:
             changes["pressure"] = 0.0
-        return changes
+        return super().resolved(earlier).model_copy(update=changes)
 
 
 class LammpsSettings(HandOffSettings, ExecutorSettings):
@@ -144,5 +141,6 @@ class LammpsSettings(HandOffSettings, ExecutorSettings):
     interval: int = Field(100, ge=1)
     restart_minutes: float = Field(2.0, ge=0)
 
-    def _own_resolved(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
-        return {"script": self.script.parent.resolve() / self.script.name}
+    def resolved(self, earlier: Mapping[str, Any]) -> Self:
+        script = self.script.parent.resolve() / self.script.name
+        return super().resolved(earlier).model_copy(update={"script": script})
