@@ -10,7 +10,11 @@ import numpy as np
 
 PEERS = Path(__file__).parents[1] / ".peers"
 POTENTIALS = Path("/usr/share/lammps/potentials")  # of Debian's package lammps-data
-_PACKAGES = {"mace": "mace-torch==0.3.17", "nequip": "nequip==0.19.1"}
+_PACKAGES = {
+    "mace": ["torch==2.13.0", "mace-torch==0.3.17"],
+    "nequip": ["torch==2.13.0", "nequip==0.19.1"],
+    "nep": ["calorine==4.1"],
+}
 
 
 def data_folder(description):
@@ -24,8 +28,7 @@ def peer_command(name, *arguments):
     python, marker = PEERS / name / "bin/python", PEERS / name / "installed"
     if not marker.exists():
         subprocess.run([sys.executable, "-m", "venv", PEERS / name], check=True)
-        install = [python, "-m", "pip", "install", "-q", "torch==2.13.0", _PACKAGES[name]]
-        subprocess.run(install, check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *_PACKAGES[name]], check=True)
         marker.touch()
     script = Path(__file__).with_name(f"{name}_peer.py")
     return [python, "-W", "ignore", script, *map(str, arguments)]

@@ -20,13 +20,13 @@ _SETTINGS = {
     "acetylacetone-default": {"minutes": 10},
     "acetylacetone-accurate": {"minutes": 15, "preset": "accurate"},
     **{
-        f"acetylacetone-{name}": {"minutes": 5, "estimator": name}
+        f"acetylacetone-{name}": {"minutes": 2, "estimator": name}
         for name in ("evidential", "sngp", "dropout", "swag", "variational")
     },
     "silicon-default": {"minutes": 20},
-    "ethanol-default": {"minutes": 5},
+    "ethanol-default": {"minutes": 2},
     **{
-        f"{system}-seed{seed}": {"minutes": 5, "seed": seed}
+        f"{system}-seed{seed}": {"minutes": 2, "seed": seed}
         for system in ("acetylacetone", "silicon")
         for seed in MEMBERS
     },

@@ -22,7 +22,7 @@ def serve_timings(atoms, calculator):
 
 
 def fit(model, loader, loss_of, minutes):
-    """Both peers' usual recipe (AMSGrad, averaged weights), annealed to the budget."""
+    """MACE's usual recipe (AMSGrad, averaged weights), annealed to the budget."""
     import torch
 
     weights = list(model.parameters())

@@ -1,8 +1,11 @@
-"""A force call through ASE on one thread, beside NequIP and MACE; and accuracy against that cost.
+"""A step of hot dynamics on one thread, beside NEP, ACE, MACE and NequIP.
 
-It also draws benchmarks/cache/accuracy-cost.png. Run it alone.
+Ours and ACE run dynamics, and search for neighbours when they need to. The others search at every
+call. Untrained, they could not hold a crystal together, so they are timed on a frame of our run.
+It needs LAMMPS on the PATH, and Debian's lammps-data.
 """
 
+import re
 import subprocess
 from contextlib import ExitStack
 from functools import partial
@@ -10,23 +13,52 @@ from functools import partial
 import ase.io
 import numpy as np
 import torch
-from matplotlib.figure import Figure
+from ase import units
+from ase.build import bulk
+from ase.md.langevin import Langevin
 
-from benchmarks import accuracy, common, systems
+import nnp_uq
+from benchmarks import common
 from benchmarks.models import CACHE, trained
 from nnp_uq.calculators import NNPCalculator
 
-ROUNDS = 9
-NEQUIP = CACHE / "untrained.nequip.pt2"
+STEPS, KELVIN, TURNS = 50, 1200, 3
+HOT, NEQUIP = CACHE / "hot.xyz", CACHE / "untrained.nequip.pt2"
+_ACE = f"""
+units metal
+read_data hot.data
+pair_style pace
+pair_coeff * * {common.POTENTIALS}/Cu-PBE-core-rep.ace Cu
+timestep 0.002
+fix move all nve
+fix heat all langevin {KELVIN} {KELVIN} 0.1 1
+run {STEPS}
+"""
 
 
-def own_timer(path, backend, atoms, calls):
-    call = common.force_call(NNPCalculator(path, backend=backend, device="cpu"), atoms)
-    return partial(common.seconds_per_call, call, calls)
+def dynamics_of(atoms, model, backend):
+    atoms.calc = NNPCalculator(model, backend=backend, device="cpu")
+    options = {"friction": 0.1, "fixcm": False, "rng": np.random.default_rng(0)}
+    return Langevin(atoms, 2 * units.fs, temperature_K=KELVIN, **options)
+
+
+def heated(atoms, model):
+    dynamics_of(atoms, model, "native").run(200)
+    ase.io.write(HOT, atoms.copy())
+    ase.io.write(CACHE / "hot.data", atoms, "lammps-data", masses=True, velocities=True)
+    return atoms
+
+
+def own_timer(atoms, model, backend="native", steps=STEPS):
+    return partial(common.seconds_per_call, dynamics_of(atoms.copy(), model, backend).step, steps)
+
+
+def ace_timer():
+    return float(re.search(r"Loop time of (\S+)", common.run_lammps(_ACE, CACHE))[1]) / STEPS
 
 
 def peer_timer(stack, calls, name, *arguments):
-    command, pipe = common.peer_command(name, "time", *arguments), subprocess.PIPE
+    command, pipe = common.peer_command(name, "time", HOT, *arguments), subprocess.PIPE
     process = stack.enter_context(
         subprocess.Popen(command, text=True, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
     )
@@ -38,56 +70,41 @@ def peer_timer(stack, calls, name, *arguments):
     return timer
 
 
-def times_of(data, system, atoms):
-    """Seconds per call of each calculator, in each round."""
-    ase.io.write(file := CACHE / f"{system}-timed.xyz", atoms)
+def compare(atoms, timers):
+    times = common.in_turns(timers.values(), TURNS)
+    micro, ratios = 1e6 * np.median(times, 0) / len(atoms), np.median(times / times[:, :1], 0)
+    rows = zip(timers, micro.round(1), ratios.round(2), strict=True)
+    common.print_table([str(atoms.symbols), "µs per atom", "over native"], rows)
+
+
+def silicon(data, stack):
+    model = trained(data, "silicon-default")
+    atoms = heated(bulk("Si", cubic=True) * 5, model)
     if not NEQUIP.exists():
-        subprocess.run(common.peer_command("nequip", "compile", file, NEQUIP), check=True)
-    path, calls = trained(data, f"{system}-seed0"), max(1, 100 // len(atoms))
-    with ExitStack() as stack:
-        timers = {
-            "native": own_timer(path, "native", atoms, 50 * calls),
-            "compiled": own_timer(path, "compiled", atoms, 15 * calls),
-            "eager": own_timer(path, "eager", atoms, 3 * calls),
-            "NequIP, compiled": peer_timer(
-                stack, 5 * calls if calls > 1 else 1, "nequip", file, NEQUIP
-            ),
-            "NequIP, eager": peer_timer(stack, calls, "nequip", file),
-            "MACE": peer_timer(stack, calls, "mace", file),
-        }
-        return dict(zip(timers, common.in_turns(timers.values(), ROUNDS).T, strict=True))
-
-
-def draw(data, times):
-    points = {
-        "nnp-uq": ("native", accuracy.own_result(data, "seed0")),
-        "NequIP, compiled": ("NequIP, compiled", accuracy.peer_result(data, "nequip", 5)),
-        "MACE": ("MACE", accuracy.peer_result(data, "mace", 5)),
+        subprocess.run(common.peer_command("nequip", "compile", HOT, NEQUIP), check=True)
+    timers = {
+        "native": own_timer(atoms, model),
+        "compiled": own_timer(atoms, model, "compiled", 5),
+        "eager": own_timer(atoms, model, "eager", 2),
+        "NEP": peer_timer(stack, 10, "nep"),
+        "MACE": peer_timer(stack, 1, "mace"),
+        "NequIP, compiled": peer_timer(stack, 1, "nequip", NEQUIP),
     }
-    figure = Figure(figsize=(6, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for name, (timed, result) in points.items():
-        axes.plot(1e3 * np.median(times[timed]), 1e3 * result["force_rmse"][0], "o", label=name)
-    axes.set(xscale="log", xlabel="time per force call, one thread (ms)", ylim=0)
-    axes.set(ylabel="force RMSE at 300 K (meV/Å)", title="Acetylacetone, trained for 5 minutes")
-    axes.margins(0.1)
-    axes.legend(frameon=False, loc="upper left")
-    figure.savefig(CACHE / "accuracy-cost.png", dpi=110)
+    compare(atoms, timers)
 
 
-def main(data):
-    torch.set_num_threads(1)
-    for system, atoms in systems.timed(data).items():
-        times, rows = times_of(data, system, atoms), []
-        for name, seconds in times.items():
-            ratios = [seconds / times[ours] for ours in ("native", "compiled")]
-            spans = (f"{np.median(r):.1f} ({r.min():.1f} to {r.max():.1f})" for r in ratios)
-            rows.append([name, f"{1e3 * np.median(seconds):.2f}", *spans])
-        headings = [f"{system}, {len(atoms)} atoms", "ms", "over native", "over compiled"]
-        common.print_table(headings, rows)
-        if system == "acetylacetone":
-            draw(data, times)
+def copper(stack):
+    ase.io.write(start := CACHE / "copper-32.xyz", bulk("Cu", a=3.65, cubic=True) * 2)
+    settings = {"reference": "emt", "steps": 500, "temperature": KELVIN, "timestep": 4}
+    print(nnp_uq.run_md(CACHE / "copper-hot", structure=start, **settings).accuracy)
+    model = CACHE / "copper-hot/model.nnp"
+    atoms = heated(bulk("Cu", a=3.65, cubic=True) * 6, model)
+    timers = {"native": own_timer(atoms, model), "NEP": peer_timer(stack, 10, "nep")}
+    compare(atoms, timers | {"ACE": ace_timer})
 
 
 if __name__ == "__main__":
-    main(common.data_folder(__doc__))
+    torch.set_num_threads(1)
+    with ExitStack() as peers:
+        silicon(common.data_folder(__doc__), peers)
+        copper(peers)

@@ -37,6 +37,7 @@ from nnp_uq.training.split import hold_out, spread
 log = logging.getLogger(__name__)
 
 _NOTHING = "nothing"
+_LATEST = 4  # frames that tell how sure a model is of what it has learned
 
 
 class Options(NamedTuple):
@@ -125,6 +126,13 @@ class LearningModel:
     def is_outdated(self) -> bool:
         """Whether another has saved the model since this one did."""
         return self.settings is not None and self._stamp != self._stamp_now()
+
+    def familiar_doubt(self) -> float:
+        """The largest uncertainty in a structure, for the best known of the latest learned."""
+        if self.evaluator is None or not self.is_calibrated:
+            return 0.0
+        latest = self.evaluator.predict_frames(self.evaluator.model.replay[-_LATEST:])
+        return min((float(each.epistemic.max()) for each in latest), default=0.0)
 
     @contextmanager
     def held(self) -> Iterator[None]:

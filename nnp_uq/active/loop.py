@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 # In a box, this share of the atoms may pass the threshold, up to this many times. Each then has
 # about a one in five chance to miss the tolerance, and the target is one atom in a thousand.
-_STRAYS, _STRAY_FACTOR = 0.002, 2.0
+_STRAYS, _STRAY_FACTOR = 0.005, 3.0
 
 
 class Outcome(NamedTuple):
@@ -164,9 +164,8 @@ class Loop:
                 raise InputError("atoms of the box are in doubt, and regions help only by learning")
             is_new = ~np.isin(box.numbers, self.evaluator.model.elements)
             epistemic = prediction.epistemic if prediction else np.where(is_new, np.inf, 0)
-            cuts = search.next(
-                epistemic, decision.threshold * self.learner.is_calibrated, self.evaluator
-            )
+            limit = decision.threshold * self.learner.is_calibrated
+            cuts = search.next(epistemic, limit, self.evaluator, decision.wait or 0)
             self._label_regions(cuts, decision, number)
             self.learn()
             purpose, before, prediction = decision.purpose, prediction, self._consulted(box, number)
@@ -175,15 +174,17 @@ class Loop:
         if decision.purpose is None:
             return Settled(decision._replace(purpose=purpose), prediction, None)
         centre, favour = drawn_atom(prediction.epistemic, free_atoms(box), own_lot)
-        cuts = list(self.cutter.around(box, iter([centre]), self.evaluator))
+        (cut,) = self.cutter.around(box, iter([centre]), self.evaluator)
         drawn = decision._replace(chance=favour * (decision.chance or 0))
-        return Settled(decision, prediction, *self._label_regions(cuts, drawn, number))
+        (check,) = self._label_regions([(cut, decision.purpose)], drawn, number)
+        return Settled(decision, prediction, check)
 
-    def _label_regions(self, cuts: "Sequence[Cut]", decision: Decision, number: int) -> list[Label]:
-        assert decision.purpose is not None
+    def _label_regions(
+        self, cuts: "Sequence[tuple[Cut, Purpose]]", decision: Decision, number: int
+    ) -> list[Label]:
         self.verify()
         drawn = {"step": number, "chance": decision.chance, "wait": decision.wait}
-        queries = [self.query(atoms, decision.purpose, region, **drawn) for atoms, region in cuts]
+        queries = [self.query(atoms, purpose, region, **drawn) for (atoms, region), purpose in cuts]
         return list(map(or_raise, [result for _, result in self.label(queries)]))
 
     def _consulted(self, atoms: Atoms, number: int) -> "Prediction | None":
@@ -208,7 +209,9 @@ class Loop:
     def _take_base(self) -> bool:
         """True if the teacher's loop had a new one."""
         assert self.learner is not None and self.teacher is not None
-        return self.learner.rebase(self.teacher.base, self.teacher.loop.ledger.geometries)
+        if is_new := self.learner.rebase(self.teacher.base, self.teacher.loop.ledger.geometries):
+            self._tell_policy()
+        return is_new
 
     def knows(self, atoms: Atoms) -> bool:
         """Whether the model has met the elements, and the state. A box's is its regions'."""
@@ -305,7 +308,8 @@ class Loop:
     def _notice(self, entry: Entry) -> None:
         self._is_behind = True
         if self.policy is not None and entry.standing == "good":
-            self.policy.observe(entry.purpose, entry.miss, entry.wait)
+            # How busy a run is says how many steps lie near the threshold, but not how many atoms.
+            self.policy.observe(entry.purpose, entry.miss, None if self.cutter else entry.wait)
 
     def learn(self) -> None:
         """Bring the model level with the store: after a new label, a kill or an exclusion."""
@@ -324,8 +328,14 @@ class Loop:
                 self.verify()
                 if self.teacher is not None:
                     self.teach([each.query for each in new])
-                learner.take(new, [each for each in new if each.row > earlier], self.subject.level)
+                fair = [each for each in new if each.row > earlier and not each.query.is_shaken]
+                learner.take(new, fair, self.subject.level)
             self._is_behind = False
+        self._tell_policy()
+
+    def _tell_policy(self) -> None:
+        if self.policy is not None and self.learner is not None:
+            self.policy.familiar = self.learner.familiar_doubt()
 
     def exclude(self, rows: Sequence[int], restore: bool = False) -> None:
         """Take labels out of use, or back into it, and mend the model."""

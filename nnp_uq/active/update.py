@@ -47,7 +47,7 @@ _LEARNED, _MAX_ROUNDS = 3.0, 3
 # Several labels at once get more steps than one, up to this many times.
 _MAX_EFFORT = 10
 # A frame that overfills a batch teaches more in a step, and gets fewer, down to this share.
-_LEAST_EFFORT = 0.25
+_LEAST_EFFORT = 0.5
 # An update is judged on this many replayed frames, and as many held-out ones.
 _WATCHED = 16
 # The replayed frames' error may grow by this factor, plus this share of the gain on the new

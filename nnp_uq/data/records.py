@@ -70,6 +70,11 @@ class Query:
     region: Region | None = None
 
     @property
+    def is_shaken(self) -> bool:
+        """Whether it is a disordered copy of a step's region, which no box ever shows."""
+        return self.purpose == "rattled" and self.step is not None
+
+    @property
     def judged(self) -> np.ndarray:
         """A mask of the atoms whose errors count."""
         free = free_atoms(self.atoms)

@@ -1,6 +1,5 @@
 """Which regions of a box are worth a label, and when labels have stopped helping."""
 
-from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from itertools import islice
 
@@ -9,16 +8,19 @@ from ase import Atoms
 
 from nnp_uq.active.ranking import ranked
 from nnp_uq.active.regions.cutter import Cut, Cutter
+from nnp_uq.active.regions.shaking import shaken
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
+from nnp_uq.data.records import Purpose
 from nnp_uq.errors import RegionFailed
 
 _CANDIDATES, _BATCH = 5, 3  # regions that are cut at a time, and that are labelled of them
 # After the first, a region must still be this far past the threshold once those before are learned.
 _URGENT = 2.0
-_TRIES = 6  # labels around one atom in one step
-_RATTLE = 0.02  # Å more with each try: the same label would teach nothing new
+# Within so many rounds, the doubt that is past the threshold must fall to this share.
+_ROUNDS, _PROGRESS = 6, 0.9
+_CROWDED = 10  # steps since the last hand-off
 
 
 def doubted_regions(
@@ -66,32 +68,45 @@ class Search:
     """For the regions that settle one step."""
 
     def __init__(self, cutter: Cutter, box: Atoms) -> None:
-        self._cutter, self._box, self._tries = cutter, box, Counter[int]()
+        self._cutter, self._box, self._tries = cutter, box, np.zeros(len(box), int)
+        self._least_excess, self._idle_rounds = np.inf, 0
 
-    def next(self, epistemic: np.ndarray, threshold: float, evaluator: Evaluator) -> list[Cut]:
-        doubted = np.where(epistemic <= threshold, 0, epistemic)
-        cuts = list(
-            islice(doubted_regions(self._cutter, self._box, doubted, evaluator), _CANDIDATES)
-        )
+    def next(
+        self, epistemic: np.ndarray, threshold: float, evaluator: Evaluator, wait: int
+    ) -> list[tuple[Cut, Purpose]]:
+        """`wait` counts the steps since the last hand-off."""
+        doubted = np.where((epistemic <= threshold) | ~free_atoms(self._box), 0, epistemic)
+        self._check_progress(doubted, threshold)
+        # Another atom of its kind teaches more than the same one again.
+        regions = doubted_regions(self._cutter, self._box, doubted / (1 + self._tries), evaluator)
+        cuts = list(islice(regions, _CANDIDATES))
         if len(cuts) > 1 and evaluator.model.knows(self._box.numbers):
             picks = list(islice(_ranked(evaluator, cuts), _BATCH))
             urgent = [index for index, left in picks[1:] if left > _URGENT * threshold]
             cuts = [cuts[index] for index in (picks[0][0], *urgent)]
+        chosen: list[tuple[Cut, Purpose]] = []
         for atoms, region in cuts[:_BATCH]:
-            tries = self._tries[centre := int(region.box_atoms[0])]
-            if tries == _TRIES:
-                raise RegionFailed(self._why_stuck(centre, epistemic, threshold))
-            if tries:
-                atoms.rattle(_RATTLE * tries, seed=tries)
+            tries = int(self._tries[centre := int(region.box_atoms[0])])
+            if not tries:
+                chosen.append(((atoms, region), "handoff"))
+            if tries or (wait < _CROWDED and not self._tries.any()):
+                chosen.append(((shaken(atoms, [centre, tries, wait]), region), "rattled"))
             self._tries[centre] += 1
-        return cuts[:_BATCH]
+        return chosen
 
-    def _why_stuck(self, centre: int, epistemic: np.ndarray, threshold: float) -> str:
-        worst = [i for i in np.argsort(-epistemic)[:5] if epistemic[i] > threshold]
+    def _check_progress(self, doubted: np.ndarray, threshold: float) -> None:
+        excess = (doubted - threshold).clip(min=0).sum()
+        if excess < _PROGRESS * self._least_excess:
+            self._least_excess, self._idle_rounds = excess, 0
+            return
+        self._idle_rounds += 1
+        if self._idle_rounds < _ROUNDS:
+            return
+        worst = [i for i in np.argsort(-doubted)[:5] if doubted[i]]
         atoms = ", ".join(f"{index} ({self._box.symbols[index]})" for index in worst)
-        return (
-            f"labels do not lower the doubt about atoms {atoms}: after {_TRIES} regions around "
-            f"atom {centre} its uncertainty is {epistemic[centre]:.3g} eV/Å, and the threshold "
+        raise RegionFailed(
+            f"labels do not lower the doubt about atoms {atoms}: after {self._tries.sum()} regions "
+            f"the largest uncertainty is {doubted.max():.3g} eV/Å, and the threshold "
             f"{threshold:.3g}. Regions of {self._cutter.most} atoms do not hold what is strange "
             "there: resume with more region_atoms, or a larger tolerance"
         )

@@ -41,6 +41,7 @@ class Spacing:
             )
             self.least[elements[one], elements[other]] = usual
         self.least = np.minimum(self.least, self.least.T)
+        self.shortest = float(self.least[np.ix_(elements, elements)].min())
 
     def clashes(self, positions: np.ndarray, numbers: np.ndarray, cell: np.ndarray) -> np.ndarray:
         vectors = positions - positions[:, None]
