@@ -29,9 +29,9 @@ from nnp_uq.errors import InputError
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.file import load_model
 from nnp_uq.model.potential import Potential
-from nnp_uq.training import descent
-from nnp_uq.training.averaging import Keeper
+from nnp_uq.training import cycles, descent
 from nnp_uq.training.batches import to_examples
+from nnp_uq.training.cycles import Cycles
 from nnp_uq.training.gradients import GradientSource
 from nnp_uq.training.settings import OptimiserSettings
 from nnp_uq.training.trainer import Trainer
@@ -143,17 +143,36 @@ def test_a_sampler_draws_an_ensemble_and_resumes(
     np.testing.assert_allclose(resumed, whole, atol=1e-5)
 
 
-def test_a_training_that_turns_bad_keeps_its_best_weights(data_file):
+def test_a_training_that_turns_bad_ends_with_its_best_cycle(data_file):
     trainer = trainer_of(Architecture(**TINY), "native")
     batch = to_examples(read_frames([data_file])[:2], 4.0, np.zeros(119))
+    plan, steps = Cycles(trainer, batch), 300_000  # They end at 1/27, 1/9, 1/3 and 1.
+    assert plan.follow(500 / steps, 500) == pytest.approx(27 * 500 / steps)
+    assert plan.follow(0.04, 12_000) == 0
     for _ in range(50):
         trainer.step(batch, 0.01)
-    keeper, good = Keeper(trainer, batch), trainer.weights.clone()
-    keeper.follow(0.5, 5000)
+    assert plan.follow(0.11, 33_000) > 0.98 and plan.follow(0.12, 36_000) == 0
+    good = trainer.weights.clone()
     trainer.weights.mul_(30)
-    keeper.follow(0.9, 9000)
-    keeper.finish()
+    assert plan.follow(0.3, 90_000) < 1 == plan.follow(0.34, 102_000)
     torch.testing.assert_close(trainer.weights, good)
+
+
+def test_a_training_of_several_cycles_resumes(data_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(cycles, "_SHORTEST", 10)
+    monkeypatch.setattr(cycles, "_PLANNING_STEP", 2)
+    monkeypatch.setattr(descent, "_CHECKPOINT_SECONDS", 0)
+    settings = {"steps": 100, "architecture": TINY, "backend": "native"}
+
+    def die(progress):
+        if progress.step == 20:
+            raise SystemExit
+
+    with pytest.raises(SystemExit):
+        nnp_uq.train(data_file, tmp_path / "a.nnp", progress=die, **settings)
+    reports = [nnp_uq.train(data_file, tmp_path / name, **settings) for name in ("a.nnp", "b.nnp")]
+    assert reports[0].steps == reports[1].steps > 33
+    np.testing.assert_allclose(*(each.held_out.force_errors for each in reports), atol=1e-5)
 
 
 def test_a_second_core_changes_no_result(adaptive, tmp_path, monkeypatch):

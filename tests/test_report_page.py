@@ -60,6 +60,7 @@ def test_a_held_run_opens_with_its_measured_accuracy_and_saves_what_it_shows(
     atom = int(frames[step].arrays["epistemic"].argmax())
     with report_of(run) as report:
         assert report.text("h1") == "The forces kept to the tolerance of 2 eV/Å."
+        assert f"nnp-uq export {run} -o " in report.text("body")
         stated = float(report.text(".figure .value").removesuffix(" meV/Å")) / 1000
         assert stated == pytest.approx(np.sqrt(np.mean(errors**2) / 3), rel=0.1)
         assert calls_shown(report) == {"reference calls": 12, "audit checks": 12}

@@ -22,6 +22,7 @@ from nnp_uq.active.checks import drawn_atom, lot
 from nnp_uq.active.first_labels import FIRST_LABELS
 from nnp_uq.active.ledger import Ledger
 from nnp_uq.active.policy import Decision, Policy
+from nnp_uq.active.regions.doubt import doubt_of_box
 from nnp_uq.active.subject import Subject, conditions_of
 from nnp_uq.active.teacher import Teacher
 from nnp_uq.active.vetting import Absurd, Results, Vetting, or_raise
@@ -40,10 +41,6 @@ if TYPE_CHECKING:  # A loop that only labels does without torch.
     from nnp_uq.model.model import Model
 
 log = logging.getLogger(__name__)
-
-# In a box, this share of the atoms may pass the threshold, up to this many times. Each then has
-# about a one in five chance to miss the tolerance, and the target is one atom in a thousand.
-_STRAYS, _STRAY_FACTOR = 0.005, 3.0
 
 
 class Outcome(NamedTuple):
@@ -235,13 +232,10 @@ class Loop:
         return Query(atoms, purpose, forecast=forecast, region=region, **facts)
 
     def doubt(self, epistemic: np.ndarray, atoms: Atoms) -> float:
-        """What meets the threshold: the largest of a free atom, but for a box's strays."""
+        """What meets the threshold: but for a box, the largest of a free atom."""
         free = epistemic[free_atoms(atoms)]
-        strays = int(_STRAYS * len(free)) if self.is_box(atoms) else 0
-        if not strays:
-            return float(free.max(initial=0))
-        return float(
-            np.max([np.partition(free, -1 - strays)[-1 - strays], free.max() / _STRAY_FACTOR])
+        return (
+            doubt_of_box(free) if self.is_box(atoms) and len(free) else float(free.max(initial=0))
         )
 
     def _doubt_of(self, prediction: "Prediction | None", atoms: Atoms) -> float:

@@ -44,7 +44,7 @@ def result_of(folder: RunFolder, settings: Mapping[str, Any], summary: Summary) 
         _figures(accuracy) if accuracy else [],
         [sentence for sentence in details if sentence],
         calls_table(summary.calls, summary.audit_calls, summary.teacher_calls),
-        advised if is_script else _repair(folder, settings, summary, conclusion) or advised,
+        advised if is_script else _by_state(folder, settings, summary, conclusion) or advised,
         _TERMS + (_OF_REGIONS if settings.get("region_atoms") else ""),
     )
 
@@ -82,10 +82,10 @@ def _figures(accuracy: Accuracy) -> list[Figure]:
     ]
 
 
-def _repair(
+def _by_state(
     folder: RunFolder, settings: Mapping[str, Any], summary: Summary, conclusion: Conclusion
 ) -> NextStep | None:
-    """What comes before more checks."""
+    """What comes before more checks, or when none is needed."""
     again = settings["command"], "--config", folder.settings, "-o"
     beside = Path(f"{folder.path if folder.path.name else folder.path.resolve()}-again")
     verdict = summary.verdict
@@ -104,4 +104,7 @@ def _repair(
             else "Resume it:"
         )
         return NextStep(why, command_line(*again, folder.path))
+    if is_held:
+        why = "Nothing is left to check. To analyse the trajectory in other programs:"
+        return NextStep(why, command_line("export", folder.path, "-o", folder.path / "run.h5md"))
     return None

@@ -9,9 +9,9 @@ import numpy as np
 
 from nnp_uq.backends.evaluator import Evaluator, in_batches
 from nnp_uq.model.potential import Potential
-from nnp_uq.training.averaging import Keeper
 from nnp_uq.training.batches import shuffled, take, to_examples
 from nnp_uq.training.checkpoint import Checkpoint, Position
+from nnp_uq.training.cycles import Cycles
 from nnp_uq.training.gradients import GradientSource
 from nnp_uq.training.preparation import Job
 from nnp_uq.training.sampling import SAMPLERS, Drawing
@@ -86,8 +86,8 @@ class Descent:
         if sampler := SAMPLERS.get(settings.estimator):
             atoms = sum(example.size for example in self.examples)
             trainer.sampler = sampler(trainer.weights, trainer.parts, atoms, seed)
-        keeper = Keeper(trainer, () if sampler else self.held_out)
-        parts = {"optimiser": trainer.optimiser, "sampler": trainer.sampler, "keeper": keeper}
+        cycles = Cycles(trainer, () if sampler else self.held_out)
+        parts = {"optimiser": trainer.optimiser, "sampler": trainer.sampler, "cycles": cycles}
         memory = {f"{k}/{name}": t for k, part in parts.items() for name, t in part.state().items()}  # type: ignore[attr-defined]
         stream = shuffled(self.examples, np.random.default_rng(seed + position.member))
         if position.step and self.checkpoint:
@@ -103,14 +103,12 @@ class Descent:
                 (position.seconds - position.member_start) / max(allowed, 1e-3),
                 position.step / (settings.steps or float("inf")),
             )
-            if done >= 1 and position.step:
-                keeper.finish()
+            if (of_cycle := cycles.follow(done, position.step)) >= 1 and position.step:
                 return trainer
             if self.checkpoint and time.monotonic() - self.saved > _CHECKPOINT_SECONDS:
                 self.checkpoint.save(members, memory, position)
                 self.saved = time.monotonic()
-            keeper.follow(done, position.step)
-            share = trainer.sampler.follow(done, position.step)
+            share = trainer.sampler.follow(of_cycle, position.step)
             rate = peak * min((position.step + 1) / _WARM_UP_STEPS, share)
             loss = trainer.step(take(stream, settings.batch_atoms), rate)
             position.step += 1

@@ -8,6 +8,7 @@ from ase import Atoms
 
 from nnp_uq.active.ranking import ranked
 from nnp_uq.active.regions.cutter import Cut, Cutter
+from nnp_uq.active.regions.doubt import limit_of_doubt
 from nnp_uq.active.regions.shaking import shaken
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.constraints import free_atoms
@@ -19,7 +20,7 @@ _CANDIDATES, _BATCH = 5, 3  # regions that are cut at a time, and that are label
 # After the first, a region must still be this far past the threshold once those before are learned.
 _URGENT = 2.0
 # Within so many rounds, the doubt that is past the threshold must fall to this share.
-_ROUNDS, _PROGRESS = 6, 0.9
+_ROUNDS, _PROGRESS = 15, 0.9
 _CROWDED = 10  # steps since the last hand-off
 
 
@@ -75,7 +76,9 @@ class Search:
         self, epistemic: np.ndarray, threshold: float, evaluator: Evaluator, wait: int
     ) -> list[tuple[Cut, Purpose]]:
         """`wait` counts the steps since the last hand-off."""
-        doubted = np.where((epistemic <= threshold) | ~free_atoms(self._box), 0, epistemic)
+        free = free_atoms(self._box)
+        threshold = limit_of_doubt(epistemic[free], threshold)
+        doubted = np.where((epistemic <= threshold) | ~free, 0, epistemic)
         self._check_progress(doubted, threshold)
         # Another atom of its kind teaches more than the same one again.
         regions = doubted_regions(self._cutter, self._box, doubted / (1 + self._tries), evaluator)
@@ -89,7 +92,7 @@ class Search:
             tries = int(self._tries[centre := int(region.box_atoms[0])])
             if not tries:
                 chosen.append(((atoms, region), "handoff"))
-            if tries or (wait < _CROWDED and not self._tries.any()):
+            if tries or (wait < _CROWDED and atoms.pbc.any() and not self._tries.any()):
                 chosen.append(((shaken(atoms, [centre, tries, wait]), region), "rattled"))
             self._tries[centre] += 1
         return chosen
@@ -106,7 +109,7 @@ class Search:
         atoms = ", ".join(f"{index} ({self._box.symbols[index]})" for index in worst)
         raise RegionFailed(
             f"labels do not lower the doubt about atoms {atoms}: after {self._tries.sum()} regions "
-            f"the largest uncertainty is {doubted.max():.3g} eV/Å, and the threshold "
+            f"their uncertainty is up to {doubted.max():.3g} eV/Å, and must fall to "
             f"{threshold:.3g}. Regions of {self._cutter.most} atoms do not hold what is strange "
             "there: resume with more region_atoms, or a larger tolerance"
         )

@@ -32,7 +32,10 @@ from nnp_uq.model.network import radial_basis, smooth_cut
 from nnp_uq.model.potential import Potential
 
 # Of the splines, for each radial basis function. A gradient needs less precision than a force.
-_INTERVALS, _INTERVALS_TO_LEARN = 32, 12
+_INTERVALS, _INTERVALS_TO_LEARN, _FEWEST_INTERVALS = 32, 12, 6
+# Each step of learning makes the splines anew for every pair of elements. Past this many elements
+# that would outweigh the edges' own work, and the splines get coarser: to an error of 2 meV/Å.
+_FEW_ELEMENTS = 8
 PREDICTION = Wanted(forces=True, evidence=True, weights_bar=False)
 
 
@@ -45,7 +48,9 @@ class Engine:
         self._shape, self.packing = network.shape, packing(network.shape, self._names)
         self._buffer, self._weights = self.packing.buffer()
         self.buffer_bar, self._weights_bar = self.packing.buffer()
-        self._splines = _empty_splines(network.shape, self._weights.net.maps.shape[1], self._learns)
+        self._intervals = _intervals(potential, self._learns)
+        columns = self._weights.net.maps.shape[1]
+        self._splines = _empty_splines(network.shape, columns, self._intervals)
         self._numbers, self._capacity = b"", 0
         self.use(potential)
 
@@ -56,7 +61,7 @@ class Engine:
         constants = torch.stack([network.core.radii, network.core.screening, network.binding], 1)
         self._core = Core(self._shape.cutoff, self._shape.wall, constants.double().cpu().numpy())
         self.energy_scale = network.energy_scale.item()
-        reduced = _knots(self._shape, self._learns)
+        reduced = _knots(self._intervals)
         self._splines.envelope[:] = smooth_cut(reduced).numpy() * network.message_scale.item()
         weights = dict(network.named_parameters())
         self.load(torch.cat([weights[name].detach().ravel() for name in self._names]).cpu().numpy())
@@ -183,18 +188,21 @@ def bytes_per_atom(shape: Architecture) -> int:
     return 4 * (blocks * whole(shape.channels) + (len(sizes) + 2) * whole(shape.hidden))
 
 
-def _intervals(shape: Architecture, learns: bool) -> int:
-    return (_INTERVALS_TO_LEARN if learns else _INTERVALS) * max(shape.radial_basis, 8)
+def _intervals(potential: Potential, learns: bool) -> int:
+    assert isinstance(potential.estimator, CountedEvidence)
+    elements = max(len(potential.estimator.leverage.floors), _FEW_ELEMENTS)
+    to_learn = max(_INTERVALS_TO_LEARN * _FEW_ELEMENTS // elements, _FEWEST_INTERVALS)
+    functions = max(potential.network.shape.radial_basis, 8)
+    return whole((to_learn if learns else _INTERVALS) * functions, QUAD)
 
 
-def _knots(shape: Architecture, learns: bool) -> torch.Tensor:
+def _knots(intervals: int) -> torch.Tensor:
     """In cutoffs."""
-    intervals = _intervals(shape, learns)
     return torch.arange(-3, intervals + 5, dtype=torch.float64) / intervals
 
 
-def _empty_splines(shape: Architecture, columns: int, learns: bool) -> Splines:
-    reduced, most = _knots(shape, learns), ELEMENT_ROWS**2
+def _empty_splines(shape: Architecture, columns: int, intervals: int) -> Splines:
+    reduced, most = _knots(intervals), ELEMENT_ROWS**2
     bonds = Bonds(
         np.empty((ELEMENT_ROWS, ELEMENT_ROWS), np.int32),
         np.zeros(1, np.int32),
@@ -207,5 +215,4 @@ def _empty_splines(shape: Architecture, columns: int, learns: bool) -> Splines:
         radial_basis(reduced, frequencies).float().numpy(),
         zeros(0, len(reduced) - 4, columns),
     )
-    spacing = shape.cutoff / _intervals(shape, learns)
-    return Splines(spacing, bonds, table, table, basis, zeros(len(reduced)))
+    return Splines(shape.cutoff / intervals, bonds, table, table, basis, zeros(len(reduced)))

@@ -1,0 +1,20 @@
+"""When a box is trusted: at most one atom in a thousand is to miss the tolerance."""
+
+import numpy as np
+
+# An atom at this many times the threshold has about a one in five chance to miss it, and one at the
+# threshold over this factor has one in a thousand. So few may be near the first, and most must be
+# under the second.
+_FACTOR, _STRAYS = 2.0, 0.002
+
+
+def doubt_of_box(free: np.ndarray) -> float:
+    """The least threshold under which atoms with these uncertainties are trusted."""
+    place = -1 - int(_STRAYS * len(free))
+    but_strays = np.partition(free, place)[place]
+    return float(np.max([but_strays, free.max() / _FACTOR, _FACTOR * np.median(free)]))
+
+
+def limit_of_doubt(free: np.ndarray, threshold: float) -> float:
+    """The uncertainty above which an atom is worth a label."""
+    return threshold / _FACTOR if _FACTOR * np.median(free) > threshold else threshold
