@@ -1,6 +1,6 @@
 """Boxes that learn from regions alone, held against the reference on the whole box.
 
-python -m benchmarks.regions NAME...   copper, silicon, water, methanol or growth; runs are cached
+python -m benchmarks.regions NAME...   growth, or one of RUNS; runs are cached
 """
 
 import resource
@@ -68,7 +68,7 @@ def methanol():
     solute = molecule("CH3OH")
     solute.translate(box.cell.sum(0) / 2 - 1.552 - solute.get_center_of_mass())
     order = np.argsort(np.linalg.norm(box.positions[::3] - solute.get_center_of_mass(), axis=1))
-    spare = [*order[:4], *np.random.default_rng(0).choice(order[30:], 12, replace=False)]
+    spare = [*order[:8], *np.random.default_rng(0).choice(order[30:], 8, replace=False)]
     del box[[3 * index + part for index in spare for part in range(3)]]
     box = solute + box
     box.cell, box.pbc = [3.104 * 6] * 3, True
@@ -79,6 +79,8 @@ _COPPER = {"reference": "emt", "region_atoms": 120, "timestep": 5, "integrator":
 _SILICON = {"reference": {"calculator": "benchmarks.regions.stillinger_weber"}, "region_atoms": 100}
 _SILICON |= {"timestep": 2, "friction": 0.02}
 _WATER = {"timestep": 0.5, "temperature": 300, "friction": 0.05}
+_PBE = {"calculator": "nnp_uq.calculators.PySCFCalculator"}
+_PBE["arguments"] = {"xc": "pbe", "basis": "6-31g", "grid_level": 1, "conv_tol": 1e-8}
 # Each box with the stages of its run.
 RUNS = {
     "copper": (
@@ -98,7 +100,11 @@ RUNS = {
     ),
     "methanol": (
         methanol,
-        [_WATER | {"reference": "pbe/6-31g", "teacher": "xtb", "region_atoms": 24, "steps": 4000}],
+        [_WATER | {"reference": _PBE, "teacher": "xtb", "region_atoms": 60, "steps": 4000}],
+    ),
+    "methanol-xtb": (
+        methanol,
+        [_WATER | {"reference": "xtb", "teacher": "gfn1", "region_atoms": 60, "steps": 4000}],
     ),
 }
 
@@ -174,7 +180,7 @@ def main(name):
     ]
     print(f"{name}: {calls[0]} calls, {calls[1]} of them checks; {calls[2]} of a teacher")
     print(f"{time.monotonic() - started:.0f} s now", flush=True)
-    if name == "methanol":
+    if name.startswith("methanol"):
         return print(summaries[0]["accuracy"])
     truth = (Reference.named if isinstance(reference, str) else Reference.parse)(reference).build()
     headings = ["atoms checked", "over the tolerance", "force RMSE, meV/Å", "RMS epistemic"]

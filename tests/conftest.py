@@ -3,6 +3,8 @@ import os
 # Test workers share the cores; threads that spin while they wait would starve each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import logging
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,6 +16,7 @@ from hypothesis import settings
 
 import nnp_uq
 from nnp_uq.calculators import AdaptiveCalculator
+from nnp_uq.cli.app import main
 from nnp_uq.model.file import load_model, save_model
 from nnp_uq.reference.levels import level_of
 from tests.systems import CountingEMT, cluster, data_set
@@ -54,7 +57,29 @@ def emt_model_file(model_file):
 
 
 @pytest.fixture
-def cli(tmp_path):
+def cli(tmp_path, monkeypatch, capfd):
+    """The command in this process, which saves its imports."""
+    logger = logging.getLogger("nnp_uq")
+
+    def run(*arguments, status=0):
+        level, on_kill = logger.level, signal.getsignal(signal.SIGTERM)
+        capfd.readouterr()
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
+            patch.chdir(tmp_path)
+            patch.setattr(sys, "argv", ["nnp-uq", *map(str, arguments)])
+            patch.setattr(logger, "handlers", [])
+            main()
+        logger.setLevel(level)
+        signal.signal(signal.SIGTERM, on_kill)
+        printed = "".join(capfd.readouterr())
+        assert (ended.value.code or 0) == status, printed
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def cli_process(tmp_path):
     def run(*arguments, status=0):
         command = [sys.executable, "-m", "nnp_uq", *map(str, arguments)]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)

@@ -19,7 +19,7 @@ _SMALLER = {
     r"--minutes \d+": "--steps 150",
     r"--checks \d+": "--checks 2",
     r"--region-atoms 120": "--region-atoms 60",
-    r"^nnp-uq (md .*--reference.*|lammps .*)": r"\g<0> --config quick.yaml",
+    r"^nnp-uq (md .*--reference.*|(lammps|relax|neb|vibrations) .*)": r"\g<0> --config quick.yaml",
     r"^nnp-uq learn .*": r"\g<0> --rounds 1 --workers 1 --config rounds.yaml",
     r"^nnp-uq profile .*": r"\g<0> --range 0 24 --config windows.yaml",
     r"(-n 2 lmp)": r"--bind-to none \1 -var cells 4 -var steps 30",

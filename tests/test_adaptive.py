@@ -120,7 +120,6 @@ def test_water_is_learned_from_nothing_against_real_pyscf(tmp_path):
         structure=tmp_path / "water.xyz",
         reference=reference,
         interval=1,
-        backend="compiled",
         **settings,
     )
     assert summary.status == "finished" and 1 < summary.handoffs < 40

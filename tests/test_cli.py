@@ -23,14 +23,14 @@ from tests.systems import CountingEMT, cluster, data_set
 ROOT = Path(__file__).parents[1]
 
 
-def test_from_structures_to_dynamics(cli, tmp_path):
+def test_from_structures_to_dynamics(cli, cli_process, tmp_path):
     ase.io.write(tmp_path / "bare.xyz", [cluster(seed) for seed in range(25)])
     assert "25 labels computed" in cli("label", "bare.xyz", "-o", "l.db", "--reference", "emt")
-    assert "held out" in cli("train", "l.db", "-o", "m.nnp", "--minutes", "0.1")
+    assert "held out" in cli("train", "l.db", "-o", "m.nnp", "--minutes", "0.05")
     facts = json.loads(cli("inspect", "m.nnp", "--json"))
     assert (facts["elements"], facts["level_of_theory"]) == (["Cu", "Au"], {"program": "emt"})
     flags = ["--model", "m.nnp", "--steps", 5, "--temperature", 300, "--timestep", 2]
-    assert "reference calls 0" in cli("md", "bare.xyz", "-o", "run", *flags)
+    assert "reference calls 0" in cli_process("md", "bare.xyz", "-o", "run", *flags)
     assert (tmp_path / "run/timeline.png").stat().st_size > 10_000
     stopped = cli(
         "md", "-o", "run", "--config", "run/run.yaml", "--steps", 9, "--threshold", 0, status=3

@@ -22,6 +22,7 @@ from nnp_uq.backends import compiling, hardware
 from nnp_uq.backends.native.backend import Native
 from nnp_uq.backends.programs import why_not_compilable
 from nnp_uq.calculators import NNPCalculator
+from nnp_uq.data.frames import Frame
 from nnp_uq.data.graph import build_graph
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.pairs import find_pairs
@@ -68,6 +69,19 @@ def test_the_kernels_gradient_is_autograds(data_file, shape, missing):
     )
     assert loss == pytest.approx(exact_loss, rel=1e-4)
     assert exact.norm() == pytest.approx(1) and (native - exact).norm() < 2e-3
+
+
+def test_the_gradient_of_many_elements_is_near_autograds():
+    atoms, shape = bulk("Cu", a=3.9, cubic=True) * 2, Architecture()
+    atoms.numbers = np.arange(21, 53)
+    atoms.rattle(0.1, seed=0)
+    batch = to_examples([Frame(atoms, 0.0, np.zeros((32, 3)))], shape.cutoff, np.zeros(119))
+    sources = (GradientSource(shape, backend, CPU) for backend in ("native", "eager"))
+    (_, native), (_, exact) = (
+        gradient_of(Trainer(Potential(shape, range(21, 53)), OptimiserSettings(), each), batch)
+        for each in sources
+    )
+    assert (native - exact).norm() < 0.01
 
 
 def test_only_pairs_that_occur_count_against_the_memory(monkeypatch):

@@ -108,11 +108,11 @@ def test_a_homolysis_runs_through_the_hand_off(tmp_path):
         tmp_path / "run",
         structure=tmp_path / "start.xyz",
         reference={"calculator": "nnp_uq.calculators.PySCFCalculator", "arguments": level},
-        **{"integrator": "nve", "steps": 200, "timestep": 0.05, "temperature": 0},
+        **{"integrator": "nve", "steps": 100, "timestep": 0.1, "temperature": 0},
         **{"max_temperature": 1e6, "max_handoff_share": 1, "learning": {"steps": 150}},
     )
     frames, pyscf = ase.io.read(tmp_path / "run/trajectory.xyz", ":"), PySCFCalculator(**level)
-    assert summary.status == "finished" and 0 < summary.handoffs < 150
+    assert summary.status == "finished" and 0 < summary.handoffs < 75
     assert frames[-1].get_distance(0, 1) > 2.5
     for frame in frames[::2]:
         np.testing.assert_allclose(frame.get_forces(), pyscf.get_forces(frame), atol=0.5)

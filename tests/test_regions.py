@@ -13,13 +13,17 @@ from scipy.spatial.transform import Rotation
 
 import nnp_uq
 from nnp_uq.active.regions.cutter import RegionSettings
+from nnp_uq.active.regions.doubt import doubt_of_box, limit_of_doubt
 from nnp_uq.active.regions.matter import Matter
+from nnp_uq.active.regions.shaking import shaken
 from nnp_uq.calculators import AdaptiveCalculator
 from nnp_uq.cli.options import configured
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.state import declared_state
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError, RegionFailed
+from nnp_uq.model.file import load_model
+from nnp_uq.training.scoring import name_of
 from tests.runs import column
 from tests.systems import Cheap
 
@@ -109,13 +113,31 @@ def test_what_cannot_be_cut_is_refused(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_box_is_trusted_with_a_few_strays_but_not_with_most_atoms_near_the_threshold():
+    calm = np.full(1000, 0.01)
+    assert doubt_of_box(np.r_[calm, 0.1, 0.1]) == 0.05
+    assert doubt_of_box(np.r_[calm, 0.1, 0.1, 0.1]) == doubt_of_box(np.r_[calm[:9], 0.1]) == 0.1
+    assert doubt_of_box(5 * calm) == 0.1 and limit_of_doubt(5 * calm, 0.06) < 0.05
+
+
+@given(seed=st.integers(0, 1000))
+def test_a_shaken_region_keeps_its_molecules_its_distances_and_its_fixed_atoms(seed):
+    liquid = shaken(cut(water(seed, 4), 0, 45, region_kind="cell")[0], [seed])
+    assert set(Matter(liquid).sizes) == {3}
+    crystal = bulk("Si", cubic=True) * 2
+    crystal.set_constraint(FixAtoms([5]))
+    moves = (melt := shaken(crystal, [seed])).positions - crystal.positions
+    assert moves.std() > 0.08 and not moves[5].any()
+    assert np.linalg.norm(find_pairs(melt, 3).vectors, axis=1).min() > 1.9
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("box")
     ase.io.write(folder / "box.xyz", defective())
     settings = {"structure": folder / "box.xyz", "reference": "emt", "region_atoms": 48}
     settings |= {"steps": 100, "temperature": 700, "timestep": 5, "integrator": "npt"}
-    nnp_uq.run_md(folder / "run", learning={"steps": 80}, **settings)
+    nnp_uq.run_md(folder / "run", learning={"steps": 60}, **settings)
     return folder / "run"
 
 
@@ -137,6 +159,13 @@ def test_a_box_learns_from_regions_alone(run):
     ]
     own = np.average(squares, weights=[1 / query.chance for query in checks]) ** 0.5
     assert accuracy["force_rmse"] == pytest.approx(own, rel=1e-3)
+
+
+def test_crowded_handoffs_bring_shaken_copies_which_teach_but_calibrate_nothing(run):
+    labels, model = LabelStore(run / "labels.db").labels(), load_model(run / "model.nnp")
+    copies = {name_of(each.frame) for each in labels if each.query.is_shaken}
+    assert copies and copies <= set(map(name_of, model.replay))
+    assert not copies & {trial.frame for trial in model.trials}
 
 
 def test_an_audit_sees_beyond_the_regions(run, tmp_path, cli):

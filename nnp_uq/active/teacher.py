@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Before the reference is asked, the base's uncertainty goes under this share of the threshold.
-_SHARE = 0.5
+# Labels lower that of a box's bulk only slowly.
+_SHARE, _SHARE_IN_BOX = 0.5, 0.8
 # A teacher is of use if its forces miss the reference's by less than this share of their size.
 _USEFUL = 0.7
 _ROOM_TEMPERATURE = 300.0
@@ -47,7 +48,8 @@ class Teacher:
         own, doubt = self.loop.policy, self.loop.doubt(epistemic, atoms)
         assert own is not None
         own.follow(policy)
-        ceiling = _SHARE * policy.threshold if is_doubted else math.inf
+        share = _SHARE_IN_BOX if self.loop.is_box(atoms) else _SHARE
+        ceiling = share * policy.threshold if is_doubted else math.inf
         if own.decide(number, doubt, 1.0, ceiling).purpose is not None:
             with self._forgiven():
                 self.loop.step(atoms, number, ceiling=ceiling)

@@ -6,15 +6,25 @@ from functools import cache
 import numpy as np
 import torch
 from scipy.integrate import lebedev_rule
+from scipy.special import sph_harm_y
 from torch import Tensor, nn
-
-# e3nn 0.4.4, which MACE pins, loads a file of its own that holds slices.
-with torch.serialization.safe_globals([slice]):
-    from e3nn import o3
 
 
 def multiplicities(degree: int) -> list[int]:
     return [2 * each + 1 for each in range(degree + 1)]
+
+
+def _real_harmonics(degree: int, directions: np.ndarray) -> np.ndarray:
+    """Each of mean square 1. With y as the pole, those of degree 1 are √3 (x, y, z)."""
+    x, y, z = directions.T
+    columns = []
+    for each in range(degree + 1):
+        for order in range(-each, each + 1):
+            values = (-1) ** abs(order) * sph_harm_y(
+                each, abs(order), np.arccos(y), np.arctan2(x, z)
+            )
+            columns.append((values.imag if order < 0 else values.real) * (2**0.5 if order else 1))
+    return np.sqrt(4 * np.pi) * np.stack(columns, 1)
 
 
 @cache
@@ -22,12 +32,12 @@ def quadrature(degree: int) -> tuple[Tensor, Tensor, Tensor]:
     """Points, weights and harmonics that integrate a product of three harmonics exactly."""
     points, weights = lebedev_rule(3 * degree + 1 - (3 * degree) % 2)
     directions = torch.from_numpy(np.ascontiguousarray(points.T))
-    harmonics = o3.spherical_harmonics(list(range(degree + 1)), directions, True, "component")
+    harmonics = torch.from_numpy(_real_harmonics(degree, points.T))
     return directions, torch.from_numpy(weights / weights.sum()), harmonics
 
 
 class Harmonics(nn.Module):
-    """e3nn's harmonics of a unit vector, expanded in monomials to keep the traced graph short."""
+    """The harmonics of a unit vector, expanded in monomials to keep the traced graph short."""
 
     factors: Tensor
     coefficients: Tensor

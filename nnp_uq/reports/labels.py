@@ -20,7 +20,7 @@ class Kind(NamedTuple):
 _KINDS = {
     "given": Kind("given structure", "given structures", "that you asked to have labelled"),
     "start": Kind("starting structure", "starting structures", "the first that a new model learns"),
-    "rattled": Kind("rattled copy", "rattled copies", "of the start, shaken to teach a new model"),
+    "rattled": Kind("rattled copy", "rattled copies", "shaken, to teach more than a run shows"),
     "explored": Kind("explored structure", "explored structures", "that the teacher chose"),
     "handoff": Kind("hand-off", "hand-offs", "steps too uncertain to trust", charts.ORANGE),
     "spot": Kind("spot check", "spot checks", "trusted steps, drawn at random", charts.GREEN),

@@ -1,7 +1,7 @@
 """How well an uncertainty describes the errors. A score that is not defined is None."""
 
 import numpy as np
-from scipy import stats
+import scipy  # Its `stats` is slow to import, and comes when it is first used.
 
 WORST_SHARE = 0.05
 
@@ -9,7 +9,7 @@ WORST_SHARE = 0.05
 def spearman(uncertainty: np.ndarray, error: np.ndarray) -> float | None:
     if len(error) < 3 or np.ptp(uncertainty) == 0 or np.ptp(error) == 0:
         return None
-    return float(stats.spearmanr(uncertainty, error).statistic)
+    return float(scipy.stats.spearmanr(uncertainty, error).statistic)
 
 
 def auroc(uncertainty: np.ndarray, error: np.ndarray, share: float = WORST_SHARE) -> float | None:
@@ -20,7 +20,7 @@ def auroc(uncertainty: np.ndarray, error: np.ndarray, share: float = WORST_SHARE
     count = int(worst.sum())
     if count == 0:
         return None
-    wins = stats.rankdata(uncertainty)[worst].sum() - count * (count + 1) / 2
+    wins = scipy.stats.rankdata(uncertainty)[worst].sum() - count * (count + 1) / 2
     return float(wins / (count * (len(error) - count)))
 
 

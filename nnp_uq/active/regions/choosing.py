@@ -70,22 +70,23 @@ class Search:
 
     def __init__(self, cutter: Cutter, box: Atoms) -> None:
         self._cutter, self._box, self._tries = cutter, box, np.zeros(len(box), int)
-        self._least_excess, self._idle_rounds = np.inf, 0
+        # Past the threshold, and past the lower limit that holds while the bulk is in doubt.
+        self._least_excess, self._idle_rounds = [np.inf, np.inf], 0
 
     def next(
         self, epistemic: np.ndarray, threshold: float, evaluator: Evaluator, wait: int
     ) -> list[tuple[Cut, Purpose]]:
         """`wait` counts the steps since the last hand-off."""
         free = free_atoms(self._box)
-        threshold = limit_of_doubt(epistemic[free], threshold)
-        doubted = np.where((epistemic <= threshold) | ~free, 0, epistemic)
-        self._check_progress(doubted, threshold)
+        limit = limit_of_doubt(epistemic[free], threshold)
+        doubted = np.where((epistemic <= limit) | ~free, 0, epistemic)
+        self._check_progress(doubted, limit, is_bulk=bool(limit < threshold))
         # Another atom of its kind teaches more than the same one again.
         regions = doubted_regions(self._cutter, self._box, doubted / (1 + self._tries), evaluator)
         cuts = list(islice(regions, _CANDIDATES))
         if len(cuts) > 1 and evaluator.model.knows(self._box.numbers):
             picks = list(islice(_ranked(evaluator, cuts), _BATCH))
-            urgent = [index for index, left in picks[1:] if left > _URGENT * threshold]
+            urgent = [index for index, left in picks[1:] if left > _URGENT * limit]
             cuts = [cuts[index] for index in (picks[0][0], *urgent)]
         chosen: list[tuple[Cut, Purpose]] = []
         for atoms, region in cuts[:_BATCH]:
@@ -97,10 +98,10 @@ class Search:
             self._tries[centre] += 1
         return chosen
 
-    def _check_progress(self, doubted: np.ndarray, threshold: float) -> None:
-        excess = (doubted - threshold).clip(min=0).sum()
-        if excess < _PROGRESS * self._least_excess:
-            self._least_excess, self._idle_rounds = excess, 0
+    def _check_progress(self, doubted: np.ndarray, limit: float, is_bulk: bool) -> None:
+        excess = (doubted - limit).clip(min=0).sum()
+        if excess < _PROGRESS * self._least_excess[is_bulk]:
+            self._least_excess[is_bulk], self._idle_rounds = excess, 0
             return
         self._idle_rounds += 1
         if self._idle_rounds < _ROUNDS:
@@ -110,6 +111,6 @@ class Search:
         raise RegionFailed(
             f"labels do not lower the doubt about atoms {atoms}: after {self._tries.sum()} regions "
             f"their uncertainty is up to {doubted.max():.3g} eV/Å, and must fall to "
-            f"{threshold:.3g}. Regions of {self._cutter.most} atoms do not hold what is strange "
+            f"{limit:.3g}. Regions of {self._cutter.most} atoms do not hold what is strange "
             "there: resume with more region_atoms, or a larger tolerance"
         )
