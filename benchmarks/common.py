@@ -13,7 +13,7 @@ POTENTIALS = Path("/usr/share/lammps/potentials")  # of Debian's package lammps-
 _PACKAGES = {
     "mace": ["torch==2.13.0", "mace-torch==0.3.17"],
     "nequip": ["torch==2.13.0", "nequip==0.19.1"],
-    "nep": ["calorine==4.1"],
+    "nep": ["nep-adapters[ase]==1.0.3"],
 }
 
 

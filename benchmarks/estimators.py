@@ -1,4 +1,4 @@
-"""Estimators beside the default one on acetylacetone, at five minutes a model.
+"""Estimators beside the default one on acetylacetone, at two minutes a model.
 
 python -m benchmarks.estimators DATA NAME...
 """

@@ -25,11 +25,7 @@ _SETTINGS = {
     },
     "silicon-default": {"minutes": 20},
     "ethanol-default": {"minutes": 2},
-    **{
-        f"{system}-seed{seed}": {"minutes": 2, "seed": seed}
-        for system in ("acetylacetone", "silicon")
-        for seed in MEMBERS
-    },
+    **{f"acetylacetone-seed{seed}": {"minutes": 2, "seed": seed} for seed in MEMBERS},
 }
 
 

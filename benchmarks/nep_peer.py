@@ -1,4 +1,4 @@
-"""NEP's CPU code, through calorine: untrained, with GPUMD's default sizes and a cutoff of 5 Å.
+"""NEP's optimised CPU code (NEPAdapters): untrained, with GPUMD's default sizes and our cutoff.
 
 python nep_peer.py time STRUCTURE   one line of seconds per call for each line of input
 """
@@ -9,7 +9,7 @@ import tempfile
 import ase.io
 import numpy as np
 import peer
-from calorine.calculators import CPUNEP
+from nep_adapters.ase import NepAseCalculator
 
 N_MAX, BASIS, L_MAX, NEURONS = 4, 8, 4, 30
 
@@ -27,4 +27,4 @@ if __name__ == "__main__":
     atoms = ase.io.read(sys.argv[2])
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as model:
         print(untrained(atoms.symbols[0]), file=model, flush=True)
-        peer.serve_timings(atoms, CPUNEP(model.name))
+        peer.serve_timings(atoms, NepAseCalculator(model.name))

@@ -1,4 +1,4 @@
-"""The structures that are timed, and the runs from nothing on which a tolerance is measured."""
+"""Silicon crystals, and the runs from nothing on which a tolerance is measured."""
 
 from pathlib import Path
 
@@ -25,10 +25,6 @@ def silicon(cells, spread=0.1):
     atoms = bulk("Si", cubic=True) * cells
     atoms.rattle(spread, seed=0)
     return atoms
-
-
-def timed(data):
-    return {"acetylacetone": structure("acetylacetone", data), "silicon": silicon(3)}
 
 
 def structure(name, data):

@@ -1,4 +1,4 @@
-"""One pass against a five-member ensemble, at five minutes a model."""
+"""One pass against a five-member ensemble, at two minutes a model."""
 
 from dataclasses import replace
 
@@ -73,9 +73,6 @@ def main(data):
     rows = []
     for name, frames in parts.items():
         rows += against_ensemble(name, found["counted"], found["ensemble"], frames)
-    silicon = read_frames([data / "silicon/test.xyz"])
-    pair = [compare(model, silicon) for model in load_models(data, "silicon").values()]
-    rows += against_ensemble("silicon", *pair, range(len(silicon)))
     headings = ["ensemble, one member's error", "difference", "ensemble, its mean's error"]
     common.print_table(["", "", "one pass", *headings, "difference"], rows)
 
