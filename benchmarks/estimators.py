@@ -38,7 +38,7 @@ def main(data, names):
     models = {"counted": load_model(trained(data, "acetylacetone-seed0"))}
     for name in names:
         if name == "ensemble":
-            models[name] = load_models(data, "acetylacetone")[name]
+            models[name] = load_models(data)[name]
         else:
             models[name] = load_model(trained(data, f"acetylacetone-{name}"))
     tests, parts = both_temperatures(data)

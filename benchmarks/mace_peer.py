@@ -5,7 +5,9 @@ python mace_peer.py train MINUTES TRAIN TEST...   one line of JSON: force RMSE o
 """
 
 import contextlib
+import json
 import sys
+import time
 
 import numpy as np
 import peer
@@ -52,6 +54,38 @@ def serve_timings(structure):
     peer.serve_timings(atoms, calculator(build([atoms], 0.0)))
 
 
+def fit(model, loader, loss_of, minutes):
+    """MACE's usual recipe (AMSGrad, averaged weights), annealed to the budget."""
+    weights = list(model.parameters())
+    optimiser = torch.optim.Adam(weights, 0.01, amsgrad=True)
+    averages = [weight.detach().clone() for weight in weights]
+    started, steps, done = time.monotonic(), 0, 0.0
+    while done < 1:
+        for batch in loader:
+            if (done := (time.monotonic() - started) / (60 * float(minutes))) >= 1:
+                break
+            optimiser.param_groups[0]["lr"] = 0.01 * min(1, 3 * (1 - done))
+            optimiser.zero_grad()
+            loss_of(batch).backward()
+            torch.nn.utils.clip_grad_norm_(weights, 10.0)
+            optimiser.step()
+            steps += 1
+            for average, weight in zip(averages, weights, strict=True):
+                average.lerp_(weight.detach(), max(0.01, 9 / (10 + steps)))
+    for average, weight in zip(averages, weights, strict=True):
+        weight.data.copy_(average)
+    return steps
+
+
+def report(steps, calculator, test_files):
+    errors = []
+    for path in test_files:
+        frames = ase.io.read(path, ":")
+        misses = [calculator.get_forces(frame) - frame.get_forces() for frame in frames]
+        errors.append(float(np.sqrt(np.mean(np.square(misses)))))
+    print(json.dumps({"steps": steps, "force_rmse": errors}), file=sys.__stdout__)
+
+
 def train(minutes, training_file, *test_files):
     frames = ase.io.read(training_file, ":")
     mean = np.mean([frame.get_potential_energy() / len(frame) for frame in frames])
@@ -71,7 +105,7 @@ def train(minutes, training_file, *test_files):
     def loss_of(batch):
         return loss(pred=model(batch.to_dict(), training=True), ref=batch)
 
-    peer.report(peer.fit(model, loader, loss_of, minutes), calculator(model), test_files)
+    report(fit(model, loader, loss_of, minutes), calculator(model), test_files)
 
 
 if __name__ == "__main__":

@@ -18,9 +18,9 @@ from nnp_uq.uncertainty.metrics import auroc, spearman
 RESAMPLES = 200
 
 
-def load_models(data, system):
+def load_models(data):
     """The first member is the default model; the members share one training split."""
-    members = [load_model(trained(data, f"{system}-seed{seed}")) for seed in MEMBERS]
+    members = [load_model(trained(data, f"acetylacetone-seed{seed}")) for seed in MEMBERS]
     first = members[0]
     joined = replace(first, members=[model.members[0] for model in members])
     ensemble = finish(Job(joined, first.replay, first.held_out), 512, "auto", "cpu")[0]
@@ -68,7 +68,7 @@ def both_temperatures(data):
 def main(data):
     torch.set_num_threads(1)
     tests, parts = both_temperatures(data)
-    models = load_models(data, "acetylacetone")
+    models = load_models(data)
     found = {name: compare(model, tests) for name, model in models.items()}
     rows = []
     for name, frames in parts.items():

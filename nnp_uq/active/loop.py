@@ -232,11 +232,11 @@ class Loop:
         return Query(atoms, purpose, forecast=forecast, region=region, **facts)
 
     def doubt(self, epistemic: np.ndarray, atoms: Atoms) -> float:
-        """What meets the threshold: but for a box, the largest of a free atom."""
+        """What meets the threshold: the largest of a free atom, unless it is a box."""
         free = epistemic[free_atoms(atoms)]
-        return (
-            doubt_of_box(free) if self.is_box(atoms) and len(free) else float(free.max(initial=0))
-        )
+        if self.is_box(atoms) and len(free):
+            return doubt_of_box(free)
+        return float(free.max(initial=0))
 
     def _doubt_of(self, prediction: "Prediction | None", atoms: Atoms) -> float:
         """NaN if the model cannot vouch for it."""

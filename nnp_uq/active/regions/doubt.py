@@ -12,13 +12,13 @@ def doubt_of_box(free: np.ndarray) -> float:
     """The least threshold under which atoms with these uncertainties are trusted."""
     place = -1 - int(_STRAYS * len(free))
     but_strays = np.partition(free, place)[place]
-    return float(np.max([but_strays, free.max() / _FACTOR, doubt_of_bulk(free)]))
+    return float(np.max([but_strays, free.max() / _FACTOR, _doubt_of_bulk(free)]))
 
 
-def doubt_of_bulk(free: np.ndarray) -> float:
+def _doubt_of_bulk(free: np.ndarray) -> float:
     return _FACTOR * float(np.median(free))
 
 
 def limit_of_doubt(free: np.ndarray, threshold: float) -> float:
     """The uncertainty above which an atom is worth a label."""
-    return threshold / _FACTOR if doubt_of_bulk(free) > threshold else threshold
+    return threshold / _FACTOR if _doubt_of_bulk(free) > threshold else threshold
