@@ -3,9 +3,12 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 EXTERNAL := $(CURDIR)/.external
 
-.PHONY: setup demo test test-external test-slurm lint
+.PHONY: setup kernels demo test test-external test-slurm lint
 
-setup: $(INSTALLED)
+setup: kernels
+	$(BIN)/nnp-uq compile --backend compiled
+
+kernels: $(INSTALLED)
 	$(BIN)/nnp-uq compile || echo "Not all was compiled: the rest will run on the slower eager back end."
 
 $(INSTALLED): pyproject.toml
@@ -13,18 +16,17 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
-demo: setup
+demo: kernels
 	$(BIN)/nnp-uq md --config workflows/ammonia.yaml -o runs/ammonia
 	$(BIN)/nnp-uq report runs/ammonia -o runs/ammonia/report.html --overwrite
 
 test: setup
-	$(BIN)/nnp-uq compile --backend compiled
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
-test-external: setup .external/installed
+test-external: kernels .external/installed
 	CONDA_PREFIX="$(EXTERNAL)" PATH="$(EXTERNAL)/bin:$$PATH" $(BIN)/pytest tests/external
 
-test-slurm: setup
+test-slurm: kernels
 	tests/slurm/with-slurm.sh $(BIN)/pytest tests/slurm
 
 .external/installed: tests/external/environment.yml

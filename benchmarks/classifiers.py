@@ -61,7 +61,7 @@ def main():
     examples, model = CACHE / "copper-phases.xyz", CACHE / "copper-phases.nnp"
     ase.io.write(examples, [atoms for kind in KELVIN for atoms in frames_of(kind, 0, 40)])
     if not model.exists():
-        nnp_uq.train(examples, model, steps=3000, backend="compiled")
+        nnp_uq.train(examples, model, steps=3000)
     known = [atoms for kind in KELVIN for atoms in frames_of(kind, TEST_SEED, 10)]
     slabs = [atoms for kind in ("111", "100", "110") for atoms in frames_of(kind, TEST_SEED, 5)]
     truth = np.concatenate([[atoms.info["config_type"]] * len(atoms) for atoms in known])

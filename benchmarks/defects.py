@@ -43,7 +43,7 @@ def vacancies(data):
         frames = ase.io.read(data / "silicon/train.xyz", ":")
         whole = [atoms for atoms in frames if atoms.info.get("config_type") != "Vacancy"]
         ase.io.write(file := CACHE / "silicon-whole.xyz", whole)
-        nnp_uq.train(file, model, steps=3000, backend="compiled")
+        nnp_uq.train(file, model, steps=3000)
     calculator, rows = NNPCalculator(model), []
     for spread in (0.1, 0.05, 0.0):
         atoms = systems.silicon(3, spread)

@@ -33,7 +33,7 @@ def write(path, count):
 
 def measure(path):
     started, times = time.perf_counter(), []
-    settings = {"steps": STEPS, "held_out": 0, "backend": "compiled"}
+    settings = {"steps": STEPS, "held_out": 0}
     note = lambda _: times.append(time.perf_counter())  # noqa: E731
     nnp_uq.train(path, path.with_suffix(".nnp"), progress=note, **settings)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

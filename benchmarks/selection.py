@@ -29,7 +29,7 @@ def error(data, method, count, seed):
             else:
                 frames, random = ase.io.read(pool, ":"), np.random.default_rng(seed)
                 ase.io.write(labels, [frames[i] for i in random.permutation(len(frames))[:count]])
-            settings = {"minutes": 1, "seed": seed, "held_out": 0, "backend": "compiled"}
+            settings = {"minutes": 1, "seed": seed, "held_out": 0}
             nnp_uq.train(labels, model, start_from=start, **settings)
             scores = nnp_uq.evaluate(model, data / "acetylacetone/test_MD_600K.xyz").summary()
         path.write_text(json.dumps(scores["overall"]["force_rmse"]))

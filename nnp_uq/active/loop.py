@@ -7,8 +7,7 @@ A teacher is a second loop inside it, with the model's base, and a store of its 
 
 import logging
 import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,24 +17,24 @@ from ase import Atoms
 
 from nnp_uq.active.beginning import start_from_nothing
 from nnp_uq.active.calls import Caller
-from nnp_uq.active.checks import drawn_atom, lot
+from nnp_uq.active.checks import lot
 from nnp_uq.active.first_labels import FIRST_LABELS
-from nnp_uq.active.ledger import Ledger
+from nnp_uq.active.labeller import Labeller
 from nnp_uq.active.policy import Decision, Policy
 from nnp_uq.active.regions.doubt import doubt_of_box
+from nnp_uq.active.regions.settling import settle
 from nnp_uq.active.subject import Subject, conditions_of
 from nnp_uq.active.teacher import Teacher
-from nnp_uq.active.vetting import Absurd, Results, Vetting, or_raise
+from nnp_uq.active.vetting import Absurd, or_raise
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
-from nnp_uq.data.records import Label, Miss, Purpose, Query, Region
+from nnp_uq.data.records import Label, Purpose, Query, Region
 from nnp_uq.data.rows import Entry, fingerprint
 from nnp_uq.errors import InputError
-from nnp_uq.executors.child import Failure
 
 if TYPE_CHECKING:  # A loop that only labels does without torch.
     from nnp_uq.active.learning_model import LearningModel
-    from nnp_uq.active.regions.cutter import Cut, Cutter
+    from nnp_uq.active.regions.cutter import Cutter
     from nnp_uq.backends.evaluator import Evaluator
     from nnp_uq.backends.prediction import Prediction
     from nnp_uq.model.model import Model
@@ -50,17 +49,7 @@ class Outcome(NamedTuple):
     after: "Prediction | None" = None  # once the label is learned
 
 
-class Settled(NamedTuple):
-    """A step of a box, which the model always takes."""
-
-    decision: Decision  # Its purpose is "handoff" if regions were needed, and no check was drawn.
-    prediction: "Prediction"
-    check: Label | None  # of a random region
-
-
-class Loop:
-    subject: Subject  # from the first `check` on
-
+class Loop(Labeller):
     def __init__(
         self,
         labels: Path,
@@ -70,23 +59,13 @@ class Loop:
         teacher: Teacher | None = None,
         cutter: "Cutter | None" = None,
     ) -> None:
-        self.teacher, self.cutter = teacher, cutter
+        super().__init__(labels, caller)
+        self.learner, self.policy, self.teacher, self.cutter = learner, policy, teacher, cutter
         self.energy_jumps = 0.0  # eV that learning has added within steps, before their decisions
-        self._caller, self.learner, self.policy = caller, learner, policy
-        self.ledger = Ledger(labels, self._notice)
-        self.calls, self.seconds = 0, 0.0  # of the reference, for this loop
-        self.before_call: Callable[[], None] = lambda: None  # It may raise, to forbid the call.
         # A structure, a model and what that says of it, from a client who has worked it out.
         self.foreseen: tuple[Atoms, Model, Prediction] | None = None
-        self._vetting = Vetting(self.ledger, self._ask)
         self._conditions: object = None
-        self._first_rows: int | None = None  # that the store had when it was opened
         self._is_behind = True  # The model may lack some of the store's labels.
-
-    @property
-    def caller(self) -> Caller:
-        assert self._caller is not None
-        return self._caller
 
     @property
     def model(self) -> "Model | None":
@@ -121,10 +100,10 @@ class Loop:
         if self.is_box(atoms):
             if purpose is not None:
                 raise InputError("the reference sees regions alone, and cannot confirm a whole box")
-            return self._settle(atoms, number, ceiling)
-        prediction, geometry = self._consulted(atoms, number), fingerprint(atoms)
+            return settle(self, atoms, number, ceiling)
+        prediction, geometry = self.consulted(atoms, number), fingerprint(atoms)
         if purpose is None:
-            doubt = self._doubt_of(prediction, atoms)
+            doubt = self.doubt_of(prediction, atoms)
             decision = self.policy.decide(number, doubt, lot(geometry), ceiling)
         else:
             decision = Decision(purpose, self.policy.threshold)
@@ -146,51 +125,13 @@ class Loop:
         self.learn()
         return Outcome(decision, prediction, label, self.predict(atoms))
 
-    def _settle(self, box: Atoms, number: int, ceiling: float) -> Settled:
-        """Learn regions until the box's atoms are trusted. No region's force is used."""
-        from nnp_uq.active.regions.choosing import Search
-
-        assert self.policy is not None and self.cutter is not None
-        search, own_lot, purpose = Search(self.cutter, box), lot(fingerprint(box)), None
-        prediction = self._consulted(box, number)
-        while True:
-            decision = self.policy.decide(number, self._doubt_of(prediction, box), own_lot, ceiling)
-            if decision.purpose != "handoff":
-                break
-            if self.learner is None or self.learner.settings is None:
-                raise InputError("atoms of the box are in doubt, and regions help only by learning")
-            is_new = ~np.isin(box.numbers, self.evaluator.model.elements)
-            epistemic = prediction.epistemic if prediction else np.where(is_new, np.inf, 0)
-            limit = decision.threshold * self.learner.is_calibrated
-            cuts = search.next(epistemic, limit, self.evaluator, decision.wait or 0)
-            self._label_regions(cuts, decision, number)
-            self.learn()
-            purpose, before, prediction = decision.purpose, prediction, self._consulted(box, number)
-            self.energy_jumps += prediction.energy - before.energy if before and prediction else 0
-        assert prediction is not None
-        if decision.purpose is None:
-            return Settled(decision._replace(purpose=purpose), prediction, None)
-        centre, favour = drawn_atom(prediction.epistemic, free_atoms(box), own_lot)
-        (cut,) = self.cutter.around(box, iter([centre]), self.evaluator)
-        drawn = decision._replace(chance=favour * (decision.chance or 0))
-        (check,) = self._label_regions([(cut, decision.purpose)], drawn, number)
-        return Settled(decision, prediction, check)
-
-    def _label_regions(
-        self, cuts: "Sequence[tuple[Cut, Purpose]]", decision: Decision, number: int
-    ) -> list[Label]:
-        self.verify()
-        drawn = {"step": number, "chance": decision.chance, "wait": decision.wait}
-        queries = [self.query(atoms, purpose, region, **drawn) for (atoms, region), purpose in cuts]
-        return list(map(or_raise, [result for _, result in self.label(queries)]))
-
-    def _consulted(self, atoms: Atoms, number: int) -> "Prediction | None":
+    def consulted(self, atoms: Atoms, number: int) -> "Prediction | None":
         """The prediction, once the teacher has taught the base what that doubts."""
         before = self.predict(atoms)
         if self.teacher is None or before is None or before.base is None:
             return before
         assert self.policy is not None
-        is_doubted = not self._doubt_of(before, atoms) <= self.policy.threshold
+        is_doubted = not self.doubt_of(before, atoms) <= self.policy.threshold
         self.teacher.consult(atoms, number, before.base.epistemic, self.policy, is_doubted)
         if not self._take_base() or (after := self.predict(atoms)) is None:
             return before
@@ -238,7 +179,7 @@ class Loop:
             return doubt_of_box(free)
         return float(free.max(initial=0))
 
-    def _doubt_of(self, prediction: "Prediction | None", atoms: Atoms) -> float:
+    def doubt_of(self, prediction: "Prediction | None", atoms: Atoms) -> float:
         """NaN if the model cannot vouch for it."""
         if prediction is None or not (self.learner and self.learner.is_calibrated):
             return math.nan
@@ -247,52 +188,6 @@ class Loop:
 
     def is_box(self, atoms: Atoms) -> bool:
         return self.cutter is not None and self.cutter.is_needed_for(atoms)
-
-    def label_one(self, query: Query) -> Label:
-        ((_, result),) = self.label([query])
-        return or_raise(result)
-
-    def label(self, queries: Sequence[Query]) -> Results:
-        """Each query's index with its label, once that is on disk. None is computed twice."""
-        self.ledger.read()
-        twins: dict[object, list[int]] = {}
-        for index, query in enumerate(queries):
-            geometry = fingerprint(query.atoms)
-            if (stored := self.ledger.find(query.atoms, geometry)) is not None:
-                yield index, stored
-            else:
-                moments = query.atoms.get_initial_magnetic_moments().tobytes()
-                twins.setdefault((geometry, moments), []).append(index)
-        groups = list(twins.values())
-        for group, result in self._vetting.sound_results([queries[own[0]] for own in groups]):
-            yield from ((index, result) for index in groups[group])
-
-    def _ask(self, queries: Sequence[Query]) -> Results:
-        """Call the reference; score, vet and store each result as it comes."""
-        if not queries:
-            return
-        self.before_call()
-        structures = [query.atoms for query in queries]
-        # Before any result comes back: little may stand between it and the disk.
-        expected = [self._expected(query) for query in queries]
-        answers = self.caller.run(structures, f"{self.ledger.path.absolute()} {self.subject.level}")
-        largest = max(structures, key=len)
-        for _ in queries:
-            started = time.monotonic()
-            try:
-                with self.ledger.store.room_for(largest):
-                    index, answer = next(answers)
-            finally:  # A failure takes time too.
-                self.seconds += time.monotonic() - started
-            if isinstance(answer, Failure):
-                yield index, answer
-                continue
-            query = queries[index]
-            label = Label(query, answer, Miss.of(query, answer.frame))
-            label = self._vetting.judged(label, expected[index])
-            self.calls += 1
-            yield index, self.ledger.add(label)
-        next(answers, None)  # The last result is safe too.
 
     def _expected(self, query: Query) -> "Prediction | None":
         """Only a calibrated model of the reference's own level can speak against a result."""
@@ -350,31 +245,14 @@ class Loop:
 
     def check(self, structures: Sequence[Frame]) -> None:
         """Refuse structures that the reference, model or store do not fit. Nothing is written."""
-        self.subject, self._conditions = (
-            Subject(self.caller.calculator, structures, self.cutter),
-            None,
-        )
+        self.subject = Subject(self.caller.calculator, structures, self.cutter)
+        self._conditions = None
         if self.learner is not None:
             self.learner.check_level(self.subject.level)
             self.subject.check_model(self.learner.model)
         if self.ledger.exists:
             self.ledger.read()
             self.subject.check_store(self.ledger)
-
-    def open(self) -> None:
-        """Have the store ready for labels of the structures that were checked."""
-        if self._first_rows is not None:
-            return
-        ledger = self.ledger
-        if not ledger.exists:
-            ledger.create(self.subject.level)
-        ledger.store.upgrade()
-        ledger.store.recover()
-        ledger.read()
-        if (original := self.subject.label_to_repeat(ledger)) is not None:
-            self._vetting.check_repeats(original)
-        ledger.store.upgrade(self.subject.level)
-        self._first_rows = ledger.rows
 
     def verify(self) -> bool:
         """Test a model's and imported labels of uncertain level, once. True if that was now."""

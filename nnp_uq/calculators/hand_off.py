@@ -9,7 +9,8 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
-from nnp_uq.active.loop import Loop, Outcome, Settled
+from nnp_uq.active.loop import Loop, Outcome
+from nnp_uq.active.regions.settling import Settled
 from nnp_uq.active.subject import conditions_of
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.calculators.network import PROPERTIES, changes_between
