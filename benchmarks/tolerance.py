@@ -84,12 +84,13 @@ def main(data, runs):
         over = f"{truths_of(scores)[2]:.2%}", sum(errors > 2 * DEFAULT_TOLERANCE)
         others = summary["reference_calls"] - checks
         calls.append([run, steps, others, checks, *over, f"{errors.max():.2f}"])
+        calls[-1].append(round(summary["seconds"]["training"]))
         stated.append([run])
         for (name, scale), truth in zip(FIGURES.items(), truths_of(scores), strict=True):
             low, high = (scale * end for end in summary["accuracy"][f"{name}_interval"])
             stated[-1] += [f"{scale * truth:.3g}", f"{low:.3g} to {high:.3g}"]
         coverage.append([run, *(f"{share:.1%}" for share in simulated(scores, steps))])
-    over = ["over the tolerance", "steps over twice it", "worst, eV/Å"]
+    over = ["over the tolerance", "steps over twice it", "worst, eV/Å", "training, s"]
     common.print_table(["run", "steps", "calls beside the checks", "checks", *over], calls)
     names = ["force RMSE, meV/Å", "energy RMSE, meV/atom", "missed, %"]
     common.print_table(["run", *(each for name in names for each in (name, "stated"))], stated)

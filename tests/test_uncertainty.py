@@ -35,14 +35,15 @@ def test_leverage_is_the_hat_value_of_each_groups_regression():
     assert leverage(torch.tensor(features[:1]), torch.tensor([2])) > 1e5
 
 
-def test_a_minority_is_trusted_where_its_items_vary_mostly_but_not_far_from_them():
-    generator, groups = torch.Generator().manual_seed(0), torch.tensor([0] * 2000 + [1] * 30)
-    features = torch.randn(2130, 60, generator=generator) * 0.8 ** torch.arange(60)
-    features[2000:, 20:] += 0.01 * torch.randn(130, 40, generator=generator)
+@pytest.mark.parametrize("count", [30, 110])
+def test_a_scarce_group_sees_a_change_in_its_faintest_features(count):
+    """As when an adsorbate's atom meets a new partner at the edge of its cutoff."""
+    generator, groups = torch.Generator().manual_seed(0), torch.tensor([0] * 4000 + [1] * count)
+    features = torch.randn(len(groups) + 100, 60, generator=generator) * 0.7 ** torch.arange(60)
     leverage, ones = Leverage(60, groups=2), torch.ones(100, dtype=torch.long)
-    leverage.fit(features[:2030], groups)
-    assert leverage(features[2030:], ones).median() < 4
-    assert leverage(features[2030:] + 1, ones).median() > 100
+    leverage.fit(features[:-100], groups)
+    usual, changed = features[-100:], features[-100:] + 0.01 * (torch.arange(60) == 59)
+    assert leverage(changed, ones).median() > 10 * leverage(usual, ones).median()
 
 
 def test_a_scarce_group_does_not_drown_the_others_but_a_nearly_empty_one_stays_in_doubt():

@@ -4,11 +4,8 @@ import torch
 from torch import Tensor, nn
 
 # Of the mean variance of a feature. Smaller values gain nothing, and float32 starts to show.
+# A larger one spares a scarce element labels, but hides the faint features that tell of new ground.
 _RIDGE = 1e-6
-# A group with less than this share of the items, as a solute has, gets one or two from a label. It
-# would take hundreds to span its features, and until then each new item would look foreign. From
-# so many items on, it gets a larger ridge.
-_MINORITY, _FEWEST, _MINORITY_RIDGE = 0.04, 10, 1e-3
 # Of the mean square of a feature: features that never varied still count as varying this much.
 _RESOLUTION = 1e-9
 # A scarce group's usual leverage may be this many times the largest group's. It is scaled down to
@@ -47,9 +44,7 @@ class Leverage(nn.Module):
                 continue
             centre = own.mean(0)
             gram = (own - centre).T @ (own - centre)
-            is_minority = _FEWEST <= len(own) < min(_MINORITY * len(features), 2 * width)
-            share = _MINORITY_RIDGE if is_minority else _RIDGE
-            ridge = share * gram.diagonal().mean() + _RESOLUTION * own.square().sum() / width
+            ridge = _RIDGE * gram.diagonal().mean() + _RESOLUTION * own.square().sum() / width
             factor = torch.linalg.cholesky(gram + (ridge + 1e-12) * identity)
             inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
             self.centres[group] = centre
