@@ -56,6 +56,15 @@ def test_the_intervals_hold_the_truth(power, size, count):
     assert np.mean(held, 0).min() >= 0.85
 
 
+def test_twenty_small_errors_do_not_rule_out_a_rare_large_one():
+    checks = [(Sample(0.01, 0.02 + 0.001 * index, 0.005, 0.001), 1.0) for index in range(20)]
+    population = Population()
+    for _ in range(5000):
+        population.add(0.01)
+    found = Accuracy.of(checks, population, 0.25)
+    assert found.missed_share < 1e-4 and 0.01 < found.missed_share_interval[1] < 0.03
+
+
 def test_checking_every_step_gives_the_truth():
     steps, population = made_up_run(0.0, 0.02)[0][:12], Population()
     for epistemic in steps[:, 0]:

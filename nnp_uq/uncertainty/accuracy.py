@@ -29,6 +29,9 @@ _FORCE_SPREAD, _ENERGY_SPREAD = 0.7, 1.8
 _SCATTER, _ENERGY_SCATTER = 0.4, 1.2
 # With this many checks, they count as much as the guide's form does.
 _ENOUGH = 100
+# Errors can have a rare kind that no log-normal foretells. The upper end of the missed share
+# allows for that with Jeffreys's half a miss.
+_UNFORESEEN = 0.5
 
 
 class Sample(NamedTuple):
@@ -186,11 +189,11 @@ class _Design(NamedTuple):
 
         seen = size * np.average(errors > limit, weights=weights)
         misses, hits = _ENOUGH * foretold + seen, _ENOUGH * (1 - foretold) + size - seen
-        shares = random.beta(misses + _TINY, hits + _TINY)
         known, total = int((errors > limit).sum()), max(self.counts.sum(), len(errors))
-        ends = np.quantile(
-            known + random.binomial(self.unchecked, shares), _TAILS, method="nearest"
-        )
+        ends = []
+        for unforeseen, tail in zip((_TINY, _UNFORESEEN), _TAILS, strict=True):
+            unseen = random.binomial(self.unchecked, random.beta(misses + unforeseen, hits + _TINY))
+            ends.append(known + np.quantile(unseen, tail, method="nearest"))
         value = known + self.unchecked * np.median(misses) / (_ENOUGH + size)
         low, high = min(ends[0], value), max(ends[1], value)
         return float(value / total), (float(low / total), float(high / total))
