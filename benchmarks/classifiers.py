@@ -12,7 +12,7 @@ from benchmarks.models import CACHE
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.frames import Frame
 from nnp_uq.model.file import load_model
-from nnp_uq.reference.asking import compute_label
+from nnp_uq.reference.asking import ask
 from nnp_uq.uncertainty.classifiers import HEADS, Head, perceptron
 from nnp_uq.workflows.classify import Classifier
 
@@ -50,7 +50,7 @@ def frames_of(kind, seed, count):
         if kind == "liquid":
             settings |= {"temperature": 5000, "final_temperature": KELVIN[kind], "ramp_steps": 200}
         run = systems.reference_dynamics(first, settings, 10)
-        frames = [compute_label(atoms.calc, atoms).to_atoms() for atoms in run][-count:]
+        frames = [ask(atoms.calc, atoms).frame.to_atoms() for atoms in run][-count:]
         for atoms in frames:
             atoms.info = {"config_type": kind}
         ase.io.write(path, frames)

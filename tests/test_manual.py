@@ -1,5 +1,6 @@
 """The commands of the README and the tutorials run, and the manual's links lead somewhere."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -60,3 +61,11 @@ def test_links_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
         slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
         assert anchor in slugs, f"{file}#{anchor}"
+
+
+def test_the_manual_names_every_benchmark_and_each_can_be_loaded():
+    named = set(re.findall(r"-m benchmarks\.(\w+)", "".join(page.read_text() for page in PAGES)))
+    for name in named:
+        importlib.import_module(f"benchmarks.{name}")
+    runnable = {p.stem for p in ROOT.glob("benchmarks/*.py") if "__main__" in p.read_text()}
+    assert named == {name for name in runnable if not name.endswith("_peer")}
