@@ -7,23 +7,19 @@ from multiprocessing import get_context
 
 import numpy as np
 import torch
-from ase import units
 from ase.build import bulk
-from ase.md.langevin import Langevin
 
 from benchmarks import common
 from benchmarks.models import trained
+from benchmarks.speed import dynamics_of
 from nnp_uq.active.update import LearningSettings, Updater, untrained_model
 from nnp_uq.backends.evaluator import Evaluator
-from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.frames import Frame
 
 
 def threads(data):
-    atoms, random = bulk("Si", cubic=True) * 5, np.random.default_rng(0)
-    atoms.calc = NNPCalculator(trained(data, "silicon-default"), backend="native")
-    run = Langevin(atoms, 2 * units.fs, temperature_K=1200, friction=0.5, fixcm=False, rng=random)
-    run.run(30)
+    run = dynamics_of(bulk("Si", cubic=True) * 5, trained(data, "silicon-default"), "native")
+    run.run(200)
 
     def timer(count):
         torch.set_num_threads(count)

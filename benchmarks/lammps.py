@@ -104,6 +104,6 @@ def strain(data):
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(parents=True, exist_ok=True)
+    FOLDER.mkdir(exist_ok=True)
     for name in sys.argv[2:]:
         {"speed": speed, "million": million, "strain": strain}[name](Path(sys.argv[1]))

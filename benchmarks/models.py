@@ -9,6 +9,7 @@ from pathlib import Path
 from nnp_uq.training.fit import train
 
 CACHE = Path(__file__).parent / "cache"
+CACHE.mkdir(exist_ok=True)
 MEMBERS = range(5)
 
 _TRAINING_FILES = {

@@ -113,7 +113,6 @@ def finished(name, build, stages):
     """Each stage starts from the last one's structure and model."""
     start, model, folders = CACHE / f"regions-{name}-start.xyz", None, []
     if not start.exists():
-        CACHE.mkdir(exist_ok=True)
         ase.io.write(start, build())
     for index, settings in enumerate(stages):
         folders.append(folder := CACHE / f"regions-{name}-{index}")

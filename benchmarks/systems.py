@@ -38,7 +38,6 @@ def structure(name, data):
 
 def start_file(name, data):
     if not (path := CACHE / f"{name}-start.xyz").exists():
-        CACHE.mkdir(exist_ok=True)
         ase.io.write(path, structure(name, data))
     return path
 
