@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from nnp_uq.errors import InputError
 
 # Of models, label stores and run folders alike.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Content = TypeVar("Content")
 

@@ -22,6 +22,8 @@ from nnp_uq.model.spacing import Spacing
 from nnp_uq.settings import Settings
 from nnp_uq.uncertainty.calibration import Calibration, Score
 
+_UNCERTAINTY_LIMIT = 1.0
+
 
 class History(Settings):
     """Where a model came from."""
@@ -64,6 +66,11 @@ class Model:
     @property
     def shape(self) -> Architecture:
         return self.members[0].network.shape
+
+    @property
+    def uncertainty_limit(self) -> float:
+        """The `epistemic`, in eV/Å, past which a run on this model alone stops."""
+        return _UNCERTAINTY_LIMIT
 
     @cached_property
     def _is_known(self) -> np.ndarray:
