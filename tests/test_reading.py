@@ -139,7 +139,7 @@ def test_settings_files(tmp_path):
     with pytest.raises(InputError, match=r"unknown setting 'minute' \(did you mean 'minutes'"):
         TrainSettings.parse({"minute": 1})
     path.write_text("seed: 1\nseed: 2\n")
-    with pytest.raises(InputError, match="'seed' is given twice"):
+    with pytest.raises(InputError, match=r'line 2: .* given twice: .*"seed"'):
         read_yaml(path)
 
 

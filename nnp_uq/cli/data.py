@@ -109,10 +109,10 @@ def inspect(
     reading: dict[str, Any],
 ) -> None:
     """Describe a model, a data file or a run."""
-    import yaml
+    from nnp_uq.settings import as_yaml
 
     facts = nnp_uq.inspect(path, **reading)
     if as_json:
         print(json.dumps(facts, indent=2))
     else:
-        print(yaml.safe_dump(facts, sort_keys=False, allow_unicode=True, width=100), end="")
+        print(as_yaml(facts), end="")

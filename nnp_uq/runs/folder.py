@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import yaml
 
 from nnp_uq.data.records import Label
 from nnp_uq.data.rows import Entry
@@ -25,7 +24,7 @@ from nnp_uq.runs import migrations
 from nnp_uq.runs.checkpoint import Checkpoint
 from nnp_uq.runs.steps import StepRecord, read_records
 from nnp_uq.runs.tally import Audit, Check, Tally
-from nnp_uq.settings import read_yaml
+from nnp_uq.settings import as_yaml, read_yaml
 
 SCRIPT_SUFFIX = ".run"
 STEPPED = ("md", "script", "lammps")  # the commands whose runs are a table of steps
@@ -107,7 +106,7 @@ class RunFolder:
 
     def write_settings(self, command: str, values: Mapping[str, Any]) -> None:
         values = {"format_version": FORMAT_VERSION, "command": command, **values}
-        write_text(self.settings, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+        write_text(self.settings, as_yaml(values))
 
     def adopt(self, model: Path | None) -> None:
         """Keep a copy of the model that the run starts from, unless it has one already."""
