@@ -25,7 +25,7 @@ def ranked(
     epistemic = np.concatenate([each.epistemic for each in evaluator.predict_frames(frames)])
     numbers = np.concatenate([frame.atoms.numbers for frame in frames])
     width = model.members[0].network.width
-    features, start = torch.empty(len(numbers), width + 1), 0
+    features, start = torch.empty(len(numbers), width + 1, dtype=torch.float32), 0
     for own in evaluator.features(frames):
         features[start : (start := start + len(own)), :width] = own
     if isinstance(estimator := model.members[0].estimator, CountedEvidence):

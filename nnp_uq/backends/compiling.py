@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 PATIENCE = 10.0
 _POLL_INTERVAL = 1.0
 PACKAGE = Path(__file__).parents[1]
+# These choose the processor that Numba compiles for, and each choice has its own cache.
+NUMBA_TARGET = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX")
 
 Loaded = TypeVar("Loaded")
 
@@ -48,7 +50,7 @@ class Target(Protocol):
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("NNP_UQ_CACHE") or user_cache_path("nnp-uq"))
+    return Path(os.environ.get("NNP_UQ_CACHE") or user_cache_path("nnp-uq")).absolute()
 
 
 def processor() -> str:
@@ -65,7 +67,6 @@ _eager_seconds: defaultdict[Path, float] = defaultdict(float)
 def start_build(target: Target) -> subprocess.Popen[bytes]:
     command, path = [sys.executable, "-P", "-m", *target.command()], target.path
     if path not in _builds or _builds[path].poll() == 0:
-        search_path = os.pathsep.join([*filter(None, sys.path), str(PACKAGE.parent)])
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.with_suffix(".log").open("ab") as output:
@@ -74,12 +75,24 @@ def start_build(target: Target) -> subprocess.Popen[bytes]:
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
-                    env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": search_path},
+                    env=_build_environment(),
+                    cwd=path.parent,  # Numba takes settings from a file in the working folder too.
                     process_group=0,
                 )
         except OSError as error:
             raise CompileError(f"{error}: set NNP_UQ_CACHE to a writable folder") from None
     return _builds[path]
+
+
+def _build_environment() -> dict[str, str]:
+    """What is built serves every job, so this job's settings of Numba must not shape it."""
+    kept = {k: v for k, v in os.environ.items() if k in NUMBA_TARGET or not k.startswith("NUMBA_")}
+    folders = [Path(folder).absolute() for folder in (*filter(None, sys.path), PACKAGE.parent)]
+    return kept | {
+        "NNP_UQ_CACHE": str(cache_folder()),
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join(map(str, folders)),
+    }
 
 
 @contextmanager
@@ -116,7 +129,8 @@ def build(target: Target) -> None:
         return
     is_shared = target.path not in _builds and target.path.with_suffix(".lock").exists()
     process = start_build(target)
-    log.info("%s%s", target.notice, ". Another job has begun it" * is_shared)
+    # A warning, since a script that has not set up logging shows nothing less.
+    log.warning("%s%s", target.notice, ". Another job has begun it" * is_shared)
     if process.wait():
         raise _failure(target)
 

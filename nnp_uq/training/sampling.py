@@ -83,7 +83,8 @@ class Swag(Drawing):
 
     def __init__(self, weights: Tensor, parts: Mapping[str, Tensor], atoms: int, seed: int) -> None:
         super().__init__(weights, parts, atoms, seed)
-        self._count, self._sums = torch.zeros(1), weights.new_zeros(2, len(weights)).double()
+        self._count = torch.zeros(1, dtype=torch.float32)
+        self._sums = weights.new_zeros(2, len(weights)).double()
         self._snapshots = weights.new_zeros(_DEVIATIONS, len(weights))
         self._taken = torch.zeros(_DEVIATIONS, dtype=torch.bool)
 

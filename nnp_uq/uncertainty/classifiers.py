@@ -38,7 +38,7 @@ class Head(nn.Module):
         self.spread.fit(features, torch.zeros_like(labels))
         inputs, targets = self.whitened(features), functional.one_hot(labels, self.classes).float()
         # Each class is drawn as often as any other: a defect has few atoms.
-        chances = 1 / labels.bincount()[labels]
+        chances = 1 / labels.bincount()[labels].float()
         batches = torch.multinomial(chances, _STEPS * _BATCH, replacement=True).split(_BATCH)
         optimiser = torch.optim.AdamW(self.parameters(), _RATE)
         for step, batch in enumerate(batches):
@@ -50,7 +50,8 @@ class Head(nn.Module):
 
 
 def perceptron(width: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(width, _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, outputs))
+    first = nn.Linear(width, _HIDDEN, dtype=torch.float32)
+    return nn.Sequential(first, nn.SiLU(), nn.Linear(_HIDDEN, outputs, dtype=torch.float32))
 
 
 def divergence_from_uniform(alpha: Tensor) -> Tensor:
@@ -66,7 +67,7 @@ class Dirichlet(Head):
     def __init__(self, width: int, classes: int) -> None:
         super().__init__(width, classes)
         self.network, self.leverage = perceptron(width, classes), Leverage(width, classes)
-        self.register_buffer("usual", torch.ones(classes))
+        self.register_buffer("usual", torch.ones(classes, dtype=torch.float32))
 
     def loss(self, inputs: Tensor, targets: Tensor, done: float) -> Tensor:
         alpha = 1 + functional.softplus(self.network(inputs))
@@ -96,7 +97,7 @@ class DUQ(Head):
     def __init__(self, width: int, classes: int) -> None:
         super().__init__(width, classes)
         self.network = perceptron(width, classes * _EMBEDDING)
-        self.register_buffer("centroids", torch.zeros(classes, _EMBEDDING))
+        self.register_buffer("centroids", torch.zeros(classes, _EMBEDDING, dtype=torch.float32))
 
     def _projected(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         projections = self.network(inputs).unflatten(1, (self.classes, _EMBEDDING))

@@ -79,7 +79,8 @@ def _descend(
     weights: list[Tensor], features: Tensor, groups: Tensor, residuals: Tensor, steps: int
 ) -> None:
     generator = torch.Generator().manual_seed(0)
-    weights[0] += torch.randn(weights[0].shape, generator=generator).to(weights[0])
+    noise = torch.randn(weights[0].shape, generator=generator, dtype=torch.float32)
+    weights[0] += noise.to(weights[0])
     weights[0] *= 0.3 / len(weights[0]) ** 0.5
     for weight in weights:
         weight.requires_grad_()

@@ -20,10 +20,11 @@ class RandomFourierFeatures(nn.Module):
         generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
-        self.register_buffer(
-            "frequencies", torch.randn(inputs, count, generator=generator) / length
-        )
-        self.register_buffer("phases", 2 * math.pi * torch.rand(count, generator=generator))
+        # Drawn in one precision, so that a seed means the same under any default.
+        normal = torch.randn(inputs, count, generator=generator, dtype=torch.float32)
+        uniform = torch.rand(count, generator=generator, dtype=torch.float32)
+        self.register_buffer("frequencies", (normal / length).to(torch.get_default_dtype()))
+        self.register_buffer("phases", (2 * math.pi * uniform).to(torch.get_default_dtype()))
 
     def forward(self, hidden: Tensor) -> Tensor:
         return torch.cos(hidden @ self.frequencies + self.phases) * (2 / len(self.phases)) ** 0.5

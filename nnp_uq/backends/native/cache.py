@@ -1,15 +1,25 @@
 """What the kernels serve, and where their machine code is kept. It does not import Numba."""
 
 import hashlib
+import os
 import sys
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import torch
 
-from nnp_uq.backends.compiling import PACKAGE, Loaded, Pending, build, cache_folder, processor
+from nnp_uq.backends.compiling import (
+    NUMBA_TARGET,
+    PACKAGE,
+    Loaded,
+    Pending,
+    build,
+    cache_folder,
+    processor,
+)
 from nnp_uq.errors import InputError
 from nnp_uq.model.architecture import Architecture
 
@@ -38,7 +48,10 @@ class Kernels:
         return ["nnp_uq.backends.native.build"]
 
     def is_whole(self) -> bool:
-        return self.path.read_bytes() == checksum(self.path.parent)
+        try:
+            return self.path.read_bytes() == checksum(self.path.parent)
+        except FileNotFoundError:  # Another job has just thrown it away.
+            return False
 
 
 def machine_code(folder: Path) -> list[Path]:
@@ -57,6 +70,8 @@ def why_unfit(shape: Architecture, dtype: str, device: torch.device) -> str | No
         return "runs on a CPU"
     if dtype != "float32":
         return "runs in float32"
+    if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):
+        return "cannot run while NUMBA_DISABLE_JIT is set"
     return None if shape.estimator == "counted" else f"lacks the {shape.estimator} estimator"
 
 
@@ -77,6 +92,9 @@ def _identity() -> str:
     """Numba notices a change in a function's own file, but not in those that it calls."""
     own = [path for path in sorted(Path(__file__).parent.glob("*.py")) if path.stem not in _PLAIN]
     sources = [*own, *(PACKAGE / name for name in _BORROWED)]
-    stamps = [(str(source), source.stat().st_mtime, source.read_bytes()) for source in sources]
-    identity = (stamps, version("numba"), sys.implementation.cache_tag, processor())
+    stamps = [(source.name, source.read_bytes()) for source in sources]
+    # Numba tells apart more kinds of processor than NumPy does.
+    target = [processor(), llvm.get_host_cpu_name(), *map(os.environ.get, NUMBA_TARGET)]
+    target.append(llvm.get_host_cpu_features().flatten())
+    identity = (stamps, version("numba"), sys.implementation.cache_tag, target)
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:20]

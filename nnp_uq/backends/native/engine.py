@@ -162,7 +162,10 @@ class Engine:
         rows = int(bonds.known[0] + bonds.known[0] // 2)
         check_bytes(4 * bonds.known[0] * knots * columns * (1 + self._learns))
         # Pages that no knot is written to take no memory.
-        table, bar = (torch.empty(n, knots, columns).numpy() for n in (rows, rows * self._learns))
+        table, bar = (
+            torch.empty(n, knots, columns, dtype=torch.float32, device="cpu").numpy()
+            for n in (rows, rows * self._learns)
+        )
         bonds.filled[:] = knots, 0
         self._splines, self._stages = self._splines._replace(table=table, table_bar=bar), None
 

@@ -1,11 +1,15 @@
 """The ways in which a function becomes machine code."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache, UserProvidedCacheLocator
 
 from nnp_uq.backends.native.cache import KERNELS
+
+log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,11 +39,47 @@ def allocating(function: Function) -> Function:
     return cast(Function, numba.njit(**options)(function))
 
 
+class Locator(UserProvidedCacheLocator):
+    """One folder for the same sources, wherever they are installed. It may be read-only."""
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "Locator":
+        return cls(function, file)
+
+    def get_cache_path(self) -> str:
+        return str(KERNELS.path.parent / "code")
+
+
+class SharedCache(FunctionCache):
+    """Only the process that builds writes to it.
+
+    Numba would add whatever any job compiles, and to all other jobs the cache would look damaged.
+    """
+
+    is_being_built = False
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        code = super().load_overload(signature, context)
+        if code is None and not self.is_being_built:
+            log.warning(
+                "Compiling the kernel %s for this job alone, which may take a minute: "
+                "the cache has none for its arguments or for this job's settings of Numba",
+                self._py_func.__name__,
+            )
+        return code
+
+    def save_overload(self, signature: Any, code: Any) -> None:
+        if self.is_being_built:
+            super().save_overload(signature, code)
+
+
 def entry(function: Function) -> Function:
     """Called from Python, on any thread, and cached on disk with all that it calls."""
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     config: Any = numba.config
-    theirs, config.CACHE_DIR = config.CACHE_DIR, str(KERNELS.path.parent)
+    theirs, config.CACHE_LOCATOR_CLASSES = config.CACHE_LOCATOR_CLASSES, f"{__name__}.Locator"
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+        compiled._cache = SharedCache(function)
     finally:
-        config.CACHE_DIR = theirs
+        config.CACHE_LOCATOR_CLASSES = theirs
+    return cast(Function, compiled)

@@ -83,7 +83,7 @@ packing = cache(Packing)
 
 def zeros(*shape: int) -> np.ndarray:
     """In float32, and aligned to a cache line, as NumPy's are not."""
-    return torch.zeros(shape, dtype=torch.float32).numpy()
+    return torch.zeros(shape, dtype=torch.float32, device="cpu").numpy()
 
 
 def whole(count: int, step: int = LANES) -> int:
