@@ -1,6 +1,6 @@
 """Charge, spin, masses, velocities and occupancies, under the keys that other programs use."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -17,6 +17,8 @@ _FOLDED_KEYS = {*STATE_KEYS, "config_type", "occupancy"}
 _MASSES, _VELOCITIES = ("mass", "masses"), ("vel", "velo", "velocity", "velocities")
 # No isotope is this many times heavier than its element: QUIP's unit of mass is 104 times smaller.
 _HEAVIEST = 20
+# Tables of standard masses differ by less than this share.
+_SAME_MASS = 0.01
 # In K. Å/ps taken for Å/fs makes 1 K look like ten times this.
 _HOTTEST = 1e5
 
@@ -35,6 +37,19 @@ def adopt_conventions(atoms: Atoms, source: Source) -> None:
         _check_ordered(info["occupancy"])
     if columns := _motion_columns(tuple(atoms.arrays)):
         _adopt_motion(atoms, columns, source)
+
+
+def adopt_isotopes(atoms: Atoms, masses: Sequence[float] | np.ndarray, source: Source) -> None:
+    """From a program whose static runs take any number as a mass, and are often given 1."""
+    given, usual = np.asarray(masses, float), atomic_masses[atoms.numbers]
+    differs = ~np.isclose(given, usual, rtol=_SAME_MASS, atol=0)
+    # From ³He to ⁴⁸Ca, and hydrogen's two.
+    is_isotope = (given > 0.75 * usual) & (given < np.where(atoms.numbers == 1, 3.1, 1.25 * usual))
+    if (differs & ~is_isotope).any():
+        source.note("some of its masses are those of no isotope, and the elements' own are used")
+    if (differs & is_isotope).any():
+        atoms.set_masses(np.where(differs & is_isotope, given, usual))
+        source.note("some of its masses are those of isotopes, and dynamics will use them")
 
 
 @lru_cache(maxsize=256)

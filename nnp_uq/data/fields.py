@@ -9,9 +9,9 @@ from ase.calculators.singlepoint import SinglePointCalculator
 PREFIXES = ("ref_", "dft_", "qm_")
 # Best first: forces belong to the free energy.
 SPELLINGS = {
-    "energy": ("free_energy", "energy", "total_energy", "totenergy"),
+    "energy": ("free_energy", "energy", "total_energy", "totenergy", "energies"),
     "forces": ("forces", "force"),
-    "stress": ("stress",),
+    "stress": ("stress", "stresses"),
     "virial": ("virial", "virials"),
 }
 BARE_KINDS = {name: kind for kind, names in SPELLINGS.items() for name in names}
@@ -31,6 +31,15 @@ def fields_of(atoms: Atoms) -> dict[str, Any]:
     fields = {**atoms.info, **atoms.arrays, **results_of(atoms)}
     del fields["numbers"], fields["positions"]
     return fields
+
+
+def label_fields_of(atoms: Atoms) -> dict[str, Any]:
+    """Less each atom's share of the energy or the stress, which have the names of some totals."""
+    return {
+        name: value
+        for name, value in fields_of(atoms).items()
+        if name in atoms.info or not name.lower().endswith(("energies", "stresses"))
+    }
 
 
 def is_prediction(atoms: Atoms) -> bool:

@@ -12,7 +12,14 @@ from ase import Atoms
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from nnp_uq.data.conversion import quantity_of
-from nnp_uq.data.fields import BARE_KINDS, PREFIXES, SPELLINGS, fields_of, is_prediction
+from nnp_uq.data.fields import (
+    BARE_KINDS,
+    PREFIXES,
+    SPELLINGS,
+    fields_of,
+    is_prediction,
+    label_fields_of,
+)
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.plausibility import check_labels, conflicting_energies
 from nnp_uq.data.source import ReadSettings, Source
@@ -24,6 +31,11 @@ from nnp_uq.files import PathLike
 log = logging.getLogger(__name__)
 
 _WEIGHT = re.compile(r"(?:config_)?(?:(\w+)_)?weights?|weight_(\w+)")
+_LOOKS_LIKE = {
+    "energy": re.compile(r"energ|^e(_?tot\w*)?$"),
+    "forces": re.compile(r"force|grad|^f$"),
+    "stress": re.compile(r"stress|virial"),
+}
 # A stress and a virial that were printed apart agree to this share, or to this many eV/Å³.
 _STRESS_SHARE, _STRESS_FLOOR = 0.02, 1e-4
 
@@ -58,7 +70,32 @@ def field_names(structures: Sequence[Atoms]) -> set[str]:
 def to_frames(structures: Sequence[Atoms], source: Source) -> list[Frame]:
     if any(set(_weights(atoms).values()) - {0, 1} for atoms in structures):
         source.note("of its weights only 0 counts, which means no label: the others are all alike")
-    return [to_frame(a, source.settings, source.origin(i)) for i, a in enumerate(structures)]
+    frames = [to_frame(a, source.settings, source.origin(i)) for i, a in enumerate(structures)]
+    if any(frame.is_labelled for frame in frames):
+        _note_unread(structures, frames, source)
+    return frames
+
+
+def _note_unread(structures: Sequence[Atoms], frames: Sequence[Frame], source: Source) -> None:
+    """Where a frame lacks a label, but has a key that may hold it."""
+    for kind, pattern in _LOOKS_LIKE.items():
+        names = field_names(
+            [
+                atoms
+                for atoms, frame in zip(structures, frames, strict=True)
+                if getattr(frame, kind) is None
+                and (kind != "stress" or atoms.pbc.any())
+                and not (is_prediction(atoms) or 0 in _weights(atoms).values())
+            ]
+        )
+        if unread := {
+            n for n in names - _weight_keys(tuple(names)).keys() if pattern.search(n.lower())
+        }:
+            flags = "--stress-key or --virial-key" if kind == "stress" else f"--{kind}-key"
+            source.note(
+                f"frames without a label of {kind} have {_listed(unread)}, which is not read: "
+                f"if that is the label, name it with {flags}"
+            )
 
 
 def to_frame(atoms: Atoms, settings: ReadSettings, origin: str) -> Frame:
@@ -77,7 +114,7 @@ def to_frame(atoms: Atoms, settings: ReadSettings, origin: str) -> Frame:
 
 class _Labels:
     def __init__(self, atoms: Atoms, settings: ReadSettings) -> None:
-        self._atoms, self._settings, self._fields = atoms, settings, fields_of(atoms)
+        self._atoms, self._settings, self._fields = atoms, settings, label_fields_of(atoms)
         self._usual = _usual_names(tuple(self._fields), is_prediction(atoms))
         self._void = {kind for kind, weight in _weights(atoms).items() if weight == 0}
 

@@ -33,6 +33,11 @@ def open_text(path: Path, errors: str = "strict") -> io.TextIOWrapper:
     return io.TextIOWrapper(open_with_compression(str(path), "rb"), "utf-8-sig", errors)
 
 
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
 def split_xyz(path: Path) -> Iterator[str]:
     """Each frame's text. ASE would take a blank line between frames for the end of the file."""
     with open_text(path) as text:

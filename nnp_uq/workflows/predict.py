@@ -10,7 +10,7 @@ from ase import Atoms
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.constraints import free_atoms
-from nnp_uq.data.fields import BARE_KINDS, fields_of, is_prediction
+from nnp_uq.data.fields import BARE_KINDS, is_prediction, label_fields_of
 from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.structures import read_unlabelled
 from nnp_uq.data.writing import check_xyz_name, to_extxyz
@@ -73,7 +73,7 @@ def _annotated(source: Atoms, results: Mapping[str, Any]) -> str:
 
 def _set_labels_aside(source: Atoms, atoms: Atoms) -> None:
     """Under names that training still finds, and in the same order of preference."""
-    for name, value in fields_of(source).items():
+    for name, value in label_fields_of(source).items():
         if (kind := BARE_KINDS.get(name.lower())) is None:
             continue
         atoms.info.pop(name, None)

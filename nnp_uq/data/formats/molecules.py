@@ -8,7 +8,6 @@ import ase.io
 import numpy as np
 from ase import Atoms
 from ase.io.cif import CIFBlock, parse_cif
-from ase.io.gaussian import GaussianConfiguration
 
 from nnp_uq.data.conventions import FULL_OCCUPANCY
 from nnp_uq.data.source import ELEMENTS, Source
@@ -36,7 +35,9 @@ def read_cif(source: Source) -> list[Atoms]:
         if symbols := _loop(tags.get("_atom_site_type_symbol")):
             tags["_atom_site_type_symbol"] = [_capitalised(str(each)) for each in symbols]
         elif labels := _loop(tags.get("_atom_site_label")):
-            tags["_atom_site_type_symbol"] = [_element(str(each), "", source) for each in labels]
+            tags["_atom_site_type_symbol"] = [
+                element_of_name(str(each), "", source) for each in labels
+            ]
         if (block := CIFBlock(block.name, tags)).has_structure():
             structures.append(block.get_atoms())
     return structures
@@ -53,7 +54,7 @@ def read_pdb(source: Source) -> list[Atoms]:
         elif line.startswith(("ATOM", "HETATM")):
             symbol = line[76:78].strip()
             if not symbol.isalpha():
-                symbol = _element(line[12:16].strip(), line[17:21].strip(), source)
+                symbol = element_of_name(line[12:16].strip(), line[17:21].strip(), source)
             rows.append(f"{line[:76]:76}{symbol:>2}{line[78:]}")
         elif line.startswith("END") and rows:
             structures.append(_pdb_model(cell, rows, source))
@@ -88,7 +89,7 @@ def read_gro(source: Source) -> list[Atoms]:
             atoms = _read("".join([title, count, *rows]), "gromacs")
             velocities = atoms.get_velocities()
             names = zip(atoms.arrays["atomtypes"], atoms.arrays["residuenames"], strict=True)
-            atoms.symbols = [_element(name, residue, source) for name, residue in names]
+            atoms.symbols = [element_of_name(name, residue, source) for name, residue in names]
             if "momenta" in atoms.arrays:
                 atoms.set_velocities(velocities)
             atoms.pbc &= atoms.cell.lengths() > 0
@@ -126,25 +127,7 @@ def _sdf_record(record: str, source: Source) -> Atoms:
     return atoms
 
 
-def read_gaussian_input(source: Source) -> list[Atoms]:
-    with open_text(source.path) as text:
-        job = GaussianConfiguration.parse_gaussian_input(text)
-    atoms, parameters = job.get_atoms(), job.get_parameters()
-    atoms.info.update({key: parameters[key] for key in ("charge", "mult") if key in parameters})
-    return [atoms]
-
-
-def read_turbomole(source: Source) -> list[Atoms]:
-    """xtb keeps the state in it."""
-    with open_text(source.path) as file:
-        atoms = _read(text := file.read(), "turbomole")
-    for key, name, group in (("charge", "charge", "chrg"), ("spin", "unpaired", "spin")):
-        if found := re.search(rf"(?m)^\$(?:eht.*{name}=|{group})\s*([-+]?\d+)", text):
-            atoms.info[key] = int(found[1])
-    return [atoms]
-
-
-def _element(name: str, residue: str, source: Source) -> str:
+def element_of_name(name: str, residue: str, source: Source) -> str:
     """Of an atom that has only a name. A name that could mean two elements is refused."""
     letters = re.sub(r"^\d*([A-Za-z]*).*", r"\1", name)
     if given := source.types.get(name) or source.types.get(letters):

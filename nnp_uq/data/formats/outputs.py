@@ -8,9 +8,11 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import ase.io
-from ase import Atoms
-from ase.io.aims import read_aims_output
+from ase import Atoms, units
+from ase.io.aims import get_header_chunk, read_aims_output
+from ase.io.formats import ioformats
 
+from nnp_uq.data.conventions import adopt_isotopes
 from nnp_uq.data.fields import results_of, set_results
 from nnp_uq.data.source import Source, listed
 from nnp_uq.data.xyz import open_text
@@ -61,6 +63,9 @@ PROGRAMS = {
 }
 
 
+_ORCA_ATOMS = re.compile(r"CARTESIAN COORDINATES \(ANGSTROEM\)\n-+\n((?:.*\S.*\n)+)")
+
+
 def read_output(source: Source, form: str) -> list[Atoms]:
     program = PROGRAMS[form]
     with open_text(source.path, errors="replace") as file:
@@ -69,7 +74,9 @@ def read_output(source: Source, form: str) -> list[Atoms]:
     # ASE stops at the end of the first of Gaussian's jobs.
     for job in re.split(r"Normal termination of Gaussian.*", text):
         frames, faults = _frames(job, form), _failed_steps(job, program)
+        _carry_cell(frames, job, form)
         if form == "espresso-out":
+            _adopt_pw_masses(frames, job, source)
             faults = [any(each) for each in zip_longest(faults, _short_of_threshold(job))]
         failed += _per_frame(faults, frames, "energy")
         for key in ("charge", "multiplicity"):
@@ -96,23 +103,53 @@ def drop_unconverged(structures: Sequence[Atoms], failed: Sequence[bool], source
 
 def _frames(text: str, form: str) -> list[Atoms]:
     # ASE would look for the bands of pw.x's failed step, and lose the steps before it.
+    text = re.sub(r"End of self-consistent calculation(?=\s+convergence NOT)", "", text)
+    # ASE needs a count of atoms that ORCA 4 prints only with a gradient.
     file = io.StringIO(
-        re.sub(r"End of self-consistent calculation(?=\s+convergence NOT)", "", text)
+        _ORCA_ATOMS.sub(
+            lambda rows: f"Number of atoms ... {len(rows[1].splitlines())}\n{rows[0]}", text
+        )
     )
     stopped = InputError("its SCF did not converge, so it holds no label")
     has_failure = re.search(PROGRAMS[form].failure, text)
     try:
         if form == "aims-output":  # Its steps are sound even if the job ran out of time.
             frames = list(read_aims_output(file, slice(None), non_convergence_ok=True))
+            for atoms in frames:  # ASE leaves their velocities in Å/ps.
+                if "momenta" in atoms.arrays:
+                    atoms.arrays["momenta"] /= 1000 * units.fs
         else:
             frames = list(ase.io.iread(file, ":", form))
     except Exception as error:
         if has_failure:
             raise stopped from error
+        if not re.search(PROGRAMS[form].energy, text, re.MULTILINE):
+            what = ioformats[form].description
+            raise InputError(f"this {what} ends before its first energy") from error
         raise
     if has_failure and not frames:
         raise stopped
     return frames
+
+
+def _carry_cell(frames: Sequence[Atoms], text: str, form: str) -> None:
+    """A cell that stays as it is may be printed only once."""
+    cell = get_header_chunk(io.StringIO(text)).initial_cell if form == "aims-output" else None
+    for atoms in frames:
+        if atoms.cell.rank:
+            cell = atoms.cell
+        elif cell is not None:
+            atoms.cell, atoms.pbc = cell, True
+            set_results(atoms, results_of(atoms))
+
+
+def _adopt_pw_masses(frames: Sequence[Atoms], text: str, source: Source) -> None:
+    table = re.search(r"atomic species +valence +mass.*\n((?:.*\S.*\n)+)", text)
+    masses = dict(re.findall(r"(?m)^ *(\S+) +[\d.]+ +([\d.]+)", table[1])) if table else {}
+    names = re.findall(r"(?m)^ *\d+ +(\S+) +tau\(", text)
+    for atoms in frames:
+        if len(own := [float(masses[n]) for n in names[: len(atoms)] if n in masses]) == len(atoms):
+            adopt_isotopes(atoms, own, source)
 
 
 def _short_of_threshold(text: str) -> list[bool]:

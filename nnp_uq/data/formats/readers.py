@@ -1,17 +1,31 @@
 """The reader of each format, and one message for whatever they raise."""
 
 import logging
+import lzma
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from gzip import BadGzipFile
 
 import ase.io
 from ase import Atoms
 from ase.io.formats import ioformats
 from ase.io.runner.runneratoms import Units
 
-from nnp_uq.data.formats import cp2k, databases, lammps, molecules, outputs, through_dpdata, vasp
-from nnp_uq.data.formats.recognising import format_of
+from nnp_uq.data.fields import results_of, set_results
+from nnp_uq.data.formats import (
+    cp2k,
+    databases,
+    inputs,
+    lammps,
+    molecules,
+    outputs,
+    through_dpdata,
+    vasp,
+)
+from nnp_uq.data.formats.recognising import check_supported, format_of
 from nnp_uq.data.source import Source
 from nnp_uq.data.xyz import open_text, parse_xyz_frame, split_xyz
 from nnp_uq.errors import InputError
@@ -25,19 +39,29 @@ def read_format(source: Source) -> list[Atoms]:
             form = "a folder of data"
             return _read_folder(source)
         form = format_of(path)
+        check_supported(source, form)
         source.fixes_units = form not in _OPEN_UNITS
         with _libraries_heard(source):
-            return _READERS[form](source) if form in _READERS else _read_with_ase(source, form)
+            structures = (
+                _READERS[form](source) if form in _READERS else _read_with_ase(source, form)
+            )
+        for atoms in structures if form in _PERIODIC_WITH_A_CELL else ():
+            atoms.pbc = atoms.cell.rank == 3
+            set_results(atoms, results_of(atoms))
+        return structures
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
     except InputError as error:
         raise InputError(f"{'' if str(path) in str(error) else f'{path}: '}{error}") from None
     except (PermissionError, MemoryError):
         raise
-    except Exception as error:  # ASE's readers raise every kind of exception on a bad file.
+    except (EOFError, BadGzipFile, lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"{path} is truncated or damaged: {error}") from error
+    except Exception as error:  # ASE's readers raise the same on a bad file and on an unusual one.
         what = ioformats[form].description if form in ioformats else form
         raise InputError(
-            f"{path} cannot be read as {what}. It is truncated or damaged: {error!r}"
+            f"{path} cannot be read as {what}: {error!r}. Unless it is truncated or of another "
+            "format, it uses something that is not supported: convert it to extended XYZ"
         ) from error
 
 
@@ -105,8 +129,13 @@ _READERS: dict[str, Callable[[Source], list[Atoms]]] = {
     "gromacs": molecules.read_gro,
     "sdf": molecules.read_sdf,
     "mol": molecules.read_sdf,
-    "gaussian-in": molecules.read_gaussian_input,
-    "turbomole": molecules.read_turbomole,
+    "gaussian-in": inputs.read_gaussian,
+    "turbomole": inputs.read_turbomole,
+    "espresso-in": inputs.read_espresso,
+    "cp2k-restart": inputs.read_cp2k_restart,
+    "cube": inputs.read_cube,
+    "dlp4": partial(inputs.read_dl_poly, form="dlp4"),
+    "dlp-history": partial(inputs.read_dl_poly, form="dlp-history"),
     "lammps-data": lammps.read_data,
     "lammps-dump-text": lammps.read_dump,
     "vasp": vasp.read_poscar,
@@ -115,5 +144,7 @@ _READERS: dict[str, Callable[[Source], list[Atoms]]] = {
     "cp2k-out": cp2k.read_output,
     "deepmd-hdf5": through_dpdata.read_hdf5,
 }
+# ASE reads their cells, and leaves them without periodicity.
+_PERIODIC_WITH_A_CELL = {"dacapo-text", "eon", "mustem", "nwchem-out", "prismatic", "sys"}
 _OPEN_UNITS = {"extxyz", "xyz", "runnerdata", "db", "json", "traj", "deepmd-hdf5"}
 _OPEN_UNITS |= {"lammps-data", "lammps-dump-text"}

@@ -8,6 +8,7 @@ import ase.io
 from ase import Atoms
 from ase.io.vasp_parsers import vasp_outcar_parsers as outcar
 
+from nnp_uq.data.conventions import adopt_isotopes
 from nnp_uq.data.formats import through_dpdata
 from nnp_uq.data.formats.outputs import drop_unconverged
 from nnp_uq.data.source import Source
@@ -72,6 +73,7 @@ def _outcar_steps(source: Source) -> Iterator[tuple[Atoms | None, bool]]:
         parsers = [outcar.SpeciesTypes(), outcar.IonsPerSpecies()]
         header = outcar.OutcarHeaderParser(parsers, source.path.parent).build(head)
         parser = outcar.OutcarChunkParser(header, [each() for each in wanted])
+        masses = _outcar_masses("".join(head))
         # The last, since VASP 6 first echoes the INCAR.
         limit = [int(found[1]) for line in head if (found := _LIMIT.match(line))][-1]
         while True:
@@ -84,7 +86,20 @@ def _outcar_steps(source: Source) -> Iterator[tuple[Atoms | None, bool]]:
                 yield None, False
             else:
                 cycles = max(map(int, _ITERATION.findall(step)), default=0)
-                yield parser.build(lines), cycles < limit and "EDIFF was not reached" not in step
+                atoms = parser.build(lines)
+                if len(masses) == len(atoms):
+                    adopt_isotopes(atoms, masses, source)
+                yield atoms, cycles < limit and "EDIFF was not reached" not in step
+
+
+def _outcar_masses(head: str) -> list[float]:
+    if not (
+        found := re.search(r"ions per type =(.*)(?s:.*)Mass of Ions in am\s+POMASS =(.*)", head)
+    ):
+        return []
+    # Their columns may run together.
+    kinds = zip(found[1].split(), re.findall(r"\d+\.\d\d", found[2]), strict=False)
+    return [float(mass) for count, mass in kinds for _ in range(int(count))]
 
 
 def read_vasprun(source: Source) -> list[Atoms]:
@@ -100,6 +115,9 @@ def read_vasprun(source: Source) -> list[Atoms]:
     _note_learned(len(whole) - len(computed), len(whole), source)
     text = io.StringIO("<calculation>".join([start, *computed]))
     structures = list(ase.io.iread(text, ":", "vasp-xml"))
+    if kinds := re.findall(r"<rc><c>\s*(\d+)</c><c>[A-Za-z ]+</c><c>\s*([\d.]+)</c>", start):
+        for atoms in structures:
+            adopt_isotopes(atoms, [float(mass) for n, mass in kinds for _ in range(int(n))], source)
     if computed:
         drop_unconverged(structures, [s.count("<scstep>") >= limit for s in computed], source)
     return structures
