@@ -27,6 +27,8 @@ _SMALLER = {
     r"skip=\d+": "skip=0",
     r"\* 6\b": "* 4",
 }
+# They need the network, and have been run by the time the tests do.
+_INSTALLING = ("make", "pip")
 _FILES = {
     "quick.yaml": "learning: {steps: 60}",
     "rounds.yaml": "learning: {steps: 60}\nsteps: 50\nbatch: 2",
@@ -57,6 +59,8 @@ def follow(page):
                 done = CliRunner().invoke(app, words, catch_exceptions=False)
                 assert done.exit_code == 0, (line, done.output)
                 printed[line] = done.output
+            else:
+                assert program in ("", *_INSTALLING), f"{page} has an unknown command: {line}"
     return printed
 
 

@@ -53,6 +53,12 @@ def test_the_tutorial_of_a_vacancy(capsys):
     assert 0 < float(capsys.readouterr().out.split()[-1]) < 4
 
 
+def test_a_mistyped_command_is_not_passed_over(tmp_path):
+    (tmp_path / "page.md").write_text("```\nnnpuq train data.xyz\n```\n")
+    with pytest.raises(AssertionError, match="unknown command: nnpuq"):
+        follow(tmp_path / "page.md")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
