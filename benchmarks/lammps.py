@@ -42,7 +42,8 @@ run {steps}
 def silicon_model(data):
     if not (model := FOLDER / "silicon.nnp").exists():
         nnp_uq.train(data / "silicon/test.xyz", model, steps=300)
-    nnp_uq.export(model, FOLDER / "potential.lmp", elements="Si", overwrite=True)
+    # The model is a rough one. Its uncertainty is checked, as in any run, but stops nothing.
+    nnp_uq.export(model, FOLDER / "potential.lmp", elements="Si", threshold=1e6, overwrite=True)
     return model
 
 

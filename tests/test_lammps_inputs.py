@@ -73,3 +73,25 @@ def test_export_refuses_elements_that_the_model_lacks(tmp_path, model_file, elem
     with pytest.raises(InputError, match=message):
         nnp_uq.export(model_file, tmp_path / "potential.lmp", elements=elements)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flags", "ending"),
+    [((), "'')"), (("--threshold", 0.3), "'0.3')"), (("--allow-extrapolation",), "'inf')")],
+)
+def test_export_passes_on_where_to_stop(cli, tmp_path, model_file, flags, ending):
+    cli("export", model_file, "-o", "potential.lmp", "--elements", "Cu", *flags)
+    assert f", {ending}\n" in (tmp_path / "potential.lmp").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"threshold": 0}, "positive"),
+        ({"threshold": float("nan")}, "positive"),
+        ({"threshold": 1, "allow_extrapolation": True}, "not both"),
+    ],
+)
+def test_export_refuses_a_threshold_without_sense(tmp_path, model_file, options, message):
+    with pytest.raises(InputError, match=message):
+        nnp_uq.export(model_file, tmp_path / "potential.lmp", elements="Cu", **options)

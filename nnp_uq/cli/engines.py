@@ -55,11 +55,26 @@ def export(
     source: Annotated[Path, Argument(help="Run folder or, for LAMMPS, a model file too.")],
     output: Annotated[Path, Option("-o", "--output", help="File to write: .h5md or .lmp.")],
     elements: Elements = None,
+    threshold: Annotated[
+        float | None,
+        Option(help="Uncertainty at which LAMMPS stops, in eV/Å. Default: the model's limit."),
+    ] = None,
+    allow_extrapolation: Annotated[
+        bool, Option("--allow-extrapolation", help="Let LAMMPS go on at any uncertainty.")
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a run's trajectory as H5MD, or a potential for a LAMMPS script to include."""
     named = _with_the_rest(elements, context) or ()
-    say(f"Wrote {nnp_uq.export(source, output, elements=named, overwrite=overwrite)}")
+    written = nnp_uq.export(
+        source,
+        output,
+        elements=named,
+        threshold=threshold,
+        allow_extrapolation=allow_extrapolation,
+        overwrite=overwrite,
+    )
+    say(f"Wrote {written}")
 
 
 def _with_the_rest(elements: str | None, context: Context) -> str | None:

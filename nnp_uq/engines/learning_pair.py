@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from nnp_uq.engines import messages
+from nnp_uq.engines.internals import LAMMPS_ORDER
 from nnp_uq.engines.messages import Amendment, Reply, Step
 from nnp_uq.engines.pair import PairStyle
 from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
 
 _LONGEST_NAP = 0.01  # s
+_FIX = "nnp_uq_virial"
 
 
 class Line:
@@ -46,6 +48,9 @@ class LearningPairStyle(PairStyle):
         self.timestep: int | None = None  # of the last forces, while a `run` is under way
         self.restart: str | None = None  # that the run has asked for, and halted LAMMPS for
         self._tallied: int | None = None
+        self._extra_virial = np.zeros((3, 3))  # beyond what LAMMPS sums, and with its sign
+        lmp.command(f"fix {_FIX} all external pf/callback 1 1")
+        lmp.set_fix_external_callback(_FIX, self._give_extra_virial)
 
     def load(self, file: str | None) -> None:
         if file is not None:
@@ -101,6 +106,14 @@ class LearningPairStyle(PairStyle):
             self._extra_virial = (
                 -spurious * self._line.ranks.size - amendment.virial
             )  # It averages.
+            share = amendment.virial / len(amendment.forces)
+            self._internals.add_atom_virials(data.vflag, np.broadcast_to(share, (len(rows), 3, 3)))
+
+    def _give_extra_virial(self, *arguments: Any) -> None:
+        """The call of a fix that adds no force."""
+        self._lmp.fix_external_set_virial_global(_FIX, self._extra_virial[LAMMPS_ORDER])
+        if (forces := arguments[-1]) is not None:
+            forces[:] = 0
 
     def _elapsed(self) -> float:
         if self.timestep is None:

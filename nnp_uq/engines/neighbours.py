@@ -20,14 +20,13 @@ class Neighbours:
     def __init__(self, lmp: Any, cutoff: float) -> None:
         self._lmp, self._cutoff = lmp, cutoff
         self._candidates = np.empty((0, 5), np.int32)
-        self._valid_at: tuple[int, float] | None = None
+        self._age: int | None = None  # of the list, in steps, at the last call
 
     def edges(self, numbers: np.ndarray, positions: np.ndarray, own: int) -> Pairs:
-        step, builds = self._lmp.extract_global("ntimestep"), self._lmp.get_thermo("nbuild")
-        # A run's first list is not counted, but its first step repeats the last one's number.
-        if (step, builds) != self._valid_at:
+        # Whatever builds a list sets its age to 0. Counts of builds leave many of them out.
+        if (age := self._lmp.extract_setting("neigh_ago")) - 1 != self._age:
             self._candidates = self._listed(own)
-        self._valid_at = step + 1, builds
+        self._age = age
         *edges, least = select(self._candidates, positions, np.zeros((3, 3)), self._cutoff)
         if not least >= COINCIDENT_DISTANCE**2:
             raise InputError("two atoms coincide")

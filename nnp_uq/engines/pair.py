@@ -16,26 +16,30 @@ from nnp_uq import allocation
 from nnp_uq.backends.compiling import build
 from nnp_uq.backends.native.cache import KERNELS
 from nnp_uq.engines.domain import Domain, Found
+from nnp_uq.engines.extrapolation import ExtrapolationGuard
 from nnp_uq.engines.halo import Halo
+from nnp_uq.engines.internals import Internals
 from nnp_uq.engines.neighbours import Neighbours
+from nnp_uq.engines.styles import Styles
 from nnp_uq.errors import InputError, NNPError
 from nnp_uq.model.file import load_model
 from nnp_uq.model.model import Model
+from nnp_uq.model.offsets import Offsets, composition
 
-_COUPLING, _FIX = "mliap_unified_couple", "nnp_uq_virial"
-_VIRIAL = ([0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2])  # LAMMPS's order: xx, yy, zz, xy, xz, yz
+_COUPLING = "mliap_unified_couple"
 _SAME_MASS = 0.1  # u
 _PER_ATOM = _VECTOR = 1  # LAMMPS's constants
 
 
-def include(handle: Any, elements: Sequence[str], places: Sequence[str], digest: str) -> None:
+def include(
+    handle: Any, elements: Sequence[str], places: Sequence[str], digest: str, threshold: str = ""
+) -> None:
     """What an exported file calls. Its model is in one of the `places`."""
     lmp = connected(handle)
     with ending_on_error(lmp):
         for path in map(Path, places):
             if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == digest:
-                model = load_model(path)
-                PairStyle(lmp, elements, model.shape.cutoff).use(model)
+                ExportedPairStyle(lmp, elements, load_model(path), threshold)
                 return
         raise InputError(f"put {places[0]}, as it was exported, in the working folder")
 
@@ -70,12 +74,13 @@ class PairStyle:
         self._lmp, self._cutoff, self._neighbours = lmp, cutoff, Neighbours(lmp, cutoff)
         self._numbers = np.array([0, *(atomic_numbers[symbol] for symbol in elements)])
         self._check_box()
-        self._halo = Halo(lmp.get_mpi_comm().Dup())
+        self._ranks, self._internals = lmp.get_mpi_comm().Dup(), Internals(lmp)
+        self._halo, self._styles = Halo(self._ranks), Styles(lmp, self._internals)
+        self._offsets: Offsets | None = None
+        self._composition: np.ndarray | None = None  # at the last force call of Monte Carlo
         self._domain: Domain | None = None
         self._known: Sequence[int] = self._numbers[1:].tolist()
         self._has_run = False
-        # Of each atom, and beyond what LAMMPS sums from the forces. Both with its sign.
-        self._virials, self._extra_virial = np.zeros((0, 6)), np.zeros((3, 3))
         torch.set_num_threads(allocation.chosen_threads() or 1)  # as LAMMPS does
         build(KERNELS)
         self._install()
@@ -83,6 +88,7 @@ class PairStyle:
     def use(self, model: Model) -> None:
         assert model.shape.cutoff == self._cutoff
         self._domain, self._known = Domain(model, self._halo), model.elements
+        self._offsets = model.offsets
         # Only a learning run can meet a new element, and it then takes none of the result.
         is_known = np.isin(self._numbers, self._known)
         self._evaluated_as = np.where(is_known, self._numbers, self._known[0])
@@ -97,14 +103,13 @@ class PairStyle:
             if not self._has_run:
                 self._check_masses()
                 self._has_run = True
+            self._styles.check(data.eflag)
+            if self._styles.has_monte_carlo:
+                self._check_swap()
             self._compute(data)
 
     def _compute(self, data: Any) -> None:
-        assert self._domain is not None
-        found = self._evaluate(data, self._domain)
-        if not np.isfinite(found.energies.sum() + found.forces.sum()):
-            raise InputError("the forces are not finite")
-        self._give(data, found.energies, found.law.epistemic)
+        raise NotImplementedError
 
     def _evaluate(self, data: Any, domain: Domain) -> Found:
         """It adds the forces to LAMMPS's."""
@@ -117,19 +122,8 @@ class PairStyle:
         found = domain.evaluate(self._neighbours.edges(numbers, self._column("x", atoms), own), own)
         if own:
             data.f[:] += found.pushes[:atoms]
-        self._virials = np.ascontiguousarray((found.virials + found.virials.mT)[:, *_VIRIAL] / -2)
+        self._internals.add_atom_virials(data.vflag, found.virials)
         return found
-
-    def _give_virials(self, *arguments: Any) -> None:
-        """ML-IAP takes them with its own edges only, so a fix that adds no force calls for them."""
-        lmp, virials = self._lmp, self._virials
-        lmp.fix_external_set_virial_global(_FIX, self._extra_virial[_VIRIAL])
-        if (forces := arguments[-1]) is not None:
-            forces[:] = 0
-        if len(virials):
-            rows = virials.ctypes.data + virials.strides[0] * np.arange(len(virials))
-            give = lmp.lib.lammps_fix_external_set_virial_peratom
-            give(lmp.lmp, _FIX.encode(), rows.ctypes.data_as(give.argtypes[-1]))
 
     def _give(self, data: Any, energies: np.ndarray, epistemic: np.ndarray) -> None:
         data.energy = energies.sum()
@@ -167,6 +161,20 @@ class PairStyle:
                     f"--elements made it {chemical_symbols[number]}"
                 )
 
+    def _check_swap(self) -> None:
+        """Labels of one composition leave open how the energy is shared among the elements."""
+        types = self._column("type", self._lmp.extract_setting("nlocal"))
+        before, now = self._composition, self._ranks.allreduce(composition(self._numbers[types]))
+        self._composition = now
+        is_swap = self._styles.is_trial_move and before is not None and now.sum() == before.sum()
+        if is_swap and self._offsets is not None:
+            change, fitted = now - before, self._offsets.fitted
+            if not np.allclose((fitted @ change) @ fitted, change, atol=1e-6):
+                raise InputError(
+                    "Monte Carlo changes the composition, and the model's labels do not fix the "
+                    "energy of that change: train it on several compositions of these elements"
+                )
+
     def _install(self) -> None:
         from lammps import mliap
 
@@ -181,8 +189,25 @@ class PairStyle:
             f"pair_style hybrid/overlay mliap unified EXISTS 0 zero {self._cutoff} full",
             "pair_coeff * * mliap" + " X" * (len(self._numbers) - 1),
             "pair_coeff * * zero",
-            f"fix {_FIX} all external pf/callback 1 1",
             "fix epistemic all store/state 0 id",  # a number for each atom, which moves with it
         ):
             self._lmp.command(command)
-        self._lmp.set_fix_external_callback(_FIX, self._give_virials)
+
+
+class ExportedPairStyle(PairStyle):
+    """A model alone."""
+
+    def __init__(self, lmp: Any, elements: Sequence[str], model: Model, threshold: str) -> None:
+        super().__init__(lmp, elements, model.shape.cutoff)
+        self.use(model)
+        limit = float(threshold) if threshold else None
+        self._guard = ExtrapolationGuard(lmp, self._ranks, self._styles, model, limit)
+
+    def _compute(self, data: Any) -> None:
+        assert self._domain is not None
+        found = self._evaluate(data, self._domain)
+        if not np.isfinite((energy := found.energies.sum()) + found.forces.sum()):
+            raise InputError("the forces are not finite")
+        tags = self._column("id", len(found.energies))
+        self._guard.check(tags, energy, found.law.epistemic)
+        self._give(data, found.energies, found.law.epistemic)

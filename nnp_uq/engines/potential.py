@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,7 +28,11 @@ def check_runs_in_lammps(model: Model) -> None:
 
 
 def write_potential(
-    source: Path, output: Path, elements: str | Sequence[str], overwrite: bool
+    source: Path,
+    output: Path,
+    elements: str | Sequence[str],
+    threshold: float | None,
+    overwrite: bool,
 ) -> None:
     """With a copy of the model beside it, which no later learning changes."""
     names, folder = element_names(elements), RunFolder.of(source) if source.is_dir() else None
@@ -37,7 +42,11 @@ def write_potential(
     for path in (output, copy := output.with_name(f"{output.name}.nnp")):
         check_output(path, overwrite, source)
     if not model.calibration.is_established:
-        log.warning("The model had too few frames to calibrate: do not rely on its uncertainty")
+        advice = "LAMMPS will refuse it unless it is exported with --allow-extrapolation"
+        log.warning(
+            "The model had too few frames to calibrate: %s",
+            "do not rely on its uncertainty" if threshold == math.inf else advice,
+        )
     build(KERNELS)
     save_model(model.stripped(), copy)
     places, digest = [copy.name, str(copy.absolute())], hashlib.sha256(copy.read_bytes())
@@ -45,4 +54,6 @@ def write_potential(
         f"# An nnp-uq potential for the atom types {' '.join(names)}, in metal units.\n"
         "# Include it once the box exists. Each atom's uncertainty, in eV/A, is then f_epistemic.\n"
     )
-    write_text(output, heading + calling("pair", "include", names, places, digest.hexdigest()))
+    limit = "" if threshold is None else str(float(threshold))
+    call = calling("pair", "include", names, places, digest.hexdigest(), limit)
+    write_text(output, heading + call)

@@ -85,6 +85,10 @@ class Script:
                     self.stack.clear()
                 case "pair_style" | "pair_coeff":
                     raise InputError(f"the script has a {name}: put `include {POTENTIAL}` there")
+                case "compute" if words[3:4] == ["pressure"] and _is_pair_alone(words[5:]):
+                    raise InputError(
+                        f"`{command}` would miss the reference's stress: put `virial` for `pair`"
+                    )
                 case _:
                     self._note(command, words)
                     yield command
@@ -155,6 +159,11 @@ def _branch(lmp: Any, words: list[str]) -> list[str]:
                 continue
         return [_unquoted(word) for word in rest if word != "then"]
     return []
+
+
+def _is_pair_alone(terms: list[str]) -> bool:
+    """At a hand-off, part of the pressure comes from a fix."""
+    return bool({"pair", "pair/hybrid"} & {*terms}) and not {"fix", "virial"} & {*terms}
 
 
 def _unquoted(word: str) -> str:

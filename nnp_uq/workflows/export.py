@@ -1,5 +1,6 @@
 """For other programs: a run's trajectory as H5MD, and a model as a LAMMPS potential."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from itertools import chain
@@ -23,20 +24,30 @@ def export(
     output: PathLike,
     *,
     elements: str | Sequence[str] = (),
+    threshold: float | None = None,
+    allow_extrapolation: bool = False,
     overwrite: bool = False,
 ) -> Path:
-    """A run to `NAME.h5md`; or a model, or a run's, to `NAME.lmp` for atom types of `elements`."""
+    """A run to `NAME.h5md`; or a model, or a run's, to `NAME.lmp` for atom types of `elements`.
+
+    LAMMPS stops where an atom's uncertainty passes the model's limit, or else `threshold` (eV/Å).
+    """
+    if threshold is not None and not 0 < threshold < math.inf:
+        raise InputError(f"the threshold is a positive uncertainty in eV/Å, not {threshold}")
+    if threshold is not None and allow_extrapolation:
+        raise InputError("give a threshold to stop at, or allow extrapolation, but not both")
+    limit = math.inf if allow_extrapolation else threshold
     match Path(output).suffix.lower():
         case ".lmp":
             from nnp_uq.engines.potential import write_potential  # It imports torch.
 
-            write_potential(Path(source), Path(output), elements, overwrite)
-        case ".h5md" if not elements:
+            write_potential(Path(source), Path(output), elements, limit, overwrite)
+        case ".h5md" if not elements and limit is None:
             _trajectory(source, output, overwrite)
         case _:
             raise InputError(
                 f"{output}: a trajectory's name must end in .h5md, and that of a potential, "
-                "which alone takes elements, in .lmp"
+                "which alone takes elements and a limit of uncertainty, in .lmp"
             )
     return Path(output)
 

@@ -10,6 +10,7 @@ import ase.io
 import numpy as np
 import pytest
 from ase import units
+from ase.build import bulk
 
 import nnp_uq
 from nnp_uq.calculators import NNPCalculator
@@ -30,13 +31,40 @@ def test_the_manuals_page_runs():
 
 def test_plumed_fills_the_well_in_lammps(model_file):
     shutil.copy(EXAMPLES / "lammps/plumed.dat", ".")
-    nnp_uq.export(model_file, "potential.lmp", elements="Cu")
+    nnp_uq.export(model_file, "potential.lmp", elements="Cu", allow_extrapolation=True)
     script = "variable steps index 600\n" + (EXAMPLES / "lammps/metadynamics.lmp").read_text()
-    assert "Fix halt condition" in lammps.run("variable limit index 0\n" + script)
-    lammps.run("variable limit index 100\n" + script)
+    lammps.run(script)
     hills, (_, neighbours, bias) = np.loadtxt("HILLS"), np.loadtxt("COLVAR").T
     assert len(hills) == 12 and bias[0] == 0 and bias.max() > 0.02
     assert 3 < neighbours[0] < 6 and np.ptp(neighbours) > 0.1
+
+
+def test_the_conductivity_is_the_heat_carried_over_the_gradient():
+    atoms = [systems.labelled(rattled_copper(seed)) for seed in range(40)]
+    ase.io.write("copper.xyz", atoms)
+    nnp_uq.train("copper.xyz", "copper.nnp", steps=200)
+    nnp_uq.export("copper.nnp", "potential.lmp", elements="Cu")
+    sizes = {"width": 2, "length": 12, "layers": 12, "every": 20, "steps": 1500}
+    script = "".join(f"variable {name} index {size}\n" for name, size in sizes.items())
+    said = lammps.run(script + (EXAMPLES / "lammps/conductivity.lmp").read_text())
+    _, _, totals, heats = np.loadtxt(said.rpartition("f_swap")[2].split("Loop")[0].splitlines()).T
+    assert np.ptp(totals) < 0.02 * np.ptp(heats)
+    temperatures = np.loadtxt("profile.txt", skiprows=4)[:, 3]
+    assert temperatures[0] < temperatures[3] < temperatures[6] > temperatures[9] > temperatures[0]
+    halves = (temperatures[1:6] + temperatures[:6:-1]) / 2
+    gradient = np.polyfit(3.61e-10 * np.arange(5), halves, 1)[0]
+    flux = np.ptp(heats) / units.J / (2 * (2 * 3.61e-10) ** 2 * 1500 * 5e-15)
+    conductivity = float(said.partition("Conductivity:")[2].split()[0])
+    assert conductivity == pytest.approx(flux / gradient, rel=2e-3)
+    # Kinetic theory, C v l / 3, with a mean free path between an atom's spacing and the bar's half.
+    per_length = 3 * units._k * 4 / 3.61e-10**3 * 3500 / 3
+    assert 2.5e-10 < conductivity / per_length < 6 * 3.61e-10
+
+
+def rattled_copper(seed):
+    atoms = bulk("Cu", a=3.61, cubic=True) * (2, 1, 1)
+    atoms.rattle(0.04 + 0.003 * seed, seed=seed)
+    return atoms
 
 
 def test_path_integrals_conserve_their_energy(model_file):

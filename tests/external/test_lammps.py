@@ -19,6 +19,9 @@ ELEMENTS = ["Au", "Cu"]
 INCLUDE = "include potential.lmp\n"
 SHARES = """
 compute s all stress/atom NULL virial
+compute p all stress/atom NULL pair
+dump pair all custom 1 pair.dump c_p[1] c_p[2] c_p[3] c_p[6] c_p[5] c_p[4]
+dump_modify pair sort id format float %.12g
 dump shares all custom 1 shares.dump c_s[1] c_s[2] c_s[3] c_s[6] c_s[5] c_s[4]
 dump_modify shares sort id format float %.12g
 run 0
@@ -39,7 +42,7 @@ def slab():
 
 
 def assert_as_in_ase(model, atoms, ranks, before=""):
-    nnp_uq.export(model, "potential.lmp", elements=ELEMENTS)
+    nnp_uq.export(model, "potential.lmp", elements=ELEMENTS, allow_extrapolation=True)
     script = lammps.beginning(atoms, ELEMENTS, before) + INCLUDE + lammps.RECORDING + SHARES
     lammps.run(script, ranks)
     (calculator := NNPCalculator(model)).get_forces(atoms)
@@ -51,8 +54,9 @@ def assert_as_in_ase(model, atoms, ranks, before=""):
     assert totals["energy"] == pytest.approx([ours["energy"]], abs=1e-4, rel=1e-7)
     assert totals["worst"] == pytest.approx([ours["epistemic"].max()], rel=1e-3)
     assert totals["stress"][0] == pytest.approx(ours["stress"], abs=1e-6)
-    shares = np.loadtxt("shares.dump", skiprows=9) * units.bar / atoms.cell.volume
-    assert shares == pytest.approx(ours["stresses"], abs=1e-7)
+    for file in ("shares.dump", "pair.dump"):
+        shares = np.loadtxt(file, skiprows=9) * units.bar / atoms.cell.volume
+        assert shares == pytest.approx(ours["stresses"], abs=1e-7)
     return set(theirs["rank"])
 
 
@@ -81,7 +85,7 @@ def test_one_rank_takes_more_atoms_than_ml_iap_could_list():
 
 def test_energy_is_conserved_as_atoms_cross_ranks(model_file):
     atoms = triclinic()
-    nnp_uq.export(model_file, "potential.lmp", elements=ELEMENTS)
+    nnp_uq.export(model_file, "potential.lmp", elements=ELEMENTS, allow_extrapolation=True)
     moving = (
         "velocity all create 400 1\nvelocity all set 20 9 0 sum yes\nfix move all nve\nrun 600\n"
     )
@@ -120,7 +124,7 @@ def test_a_lammps_without_a_package_says_which(model_file):
 
 def test_the_files_can_move_but_the_model_cannot_change(model_file):
     (folder := Path('$x \'é\' """ #&')).mkdir()
-    nnp_uq.export(model_file, folder / "potential.lmp", elements=ELEMENTS)
+    nnp_uq.export(model_file, folder / "potential.lmp", elements=ELEMENTS, allow_extrapolation=True)
     shutil.copy(folder / "potential.lmp", ".")
     atoms = Atoms("AuCu", [(5, 5, 5), (5, 5, 7.5)], cell=[20, 20, 20])
     lammps.run(script := lammps.beginning(atoms, ELEMENTS) + INCLUDE + "run 0\n")

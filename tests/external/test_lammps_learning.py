@@ -72,7 +72,7 @@ print "$(lx/v_start)" file strain.txt
 
 def test_halts_and_a_kill_change_nothing_in_what_the_script_does(emt_model_file):
     settings = script(triclinic(), ELEMENTS, lammps.RECORDING + PULLING)
-    nnp_uq.export(emt_model_file, "potential.lmp", elements=ELEMENTS)
+    nnp_uq.export(emt_model_file, "potential.lmp", elements=ELEMENTS, allow_extrapolation=True)
     lammps.run(Path("in.lmp").read_text())
     plain, strain = lammps.dumped(), float(Path("strain.txt").read_text())
     assert strain == pytest.approx(1.01**3)
