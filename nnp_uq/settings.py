@@ -69,9 +69,10 @@ def _check_numbers(given: Any, taken: Any) -> None:
 
 def read_yaml(path: PathLike) -> dict[str, Any]:
     """As YAML 1.2, in which `NO` and `24:00:00` are text, and `1e-9` is a number."""
-    reader = YAML(typ="safe", pure=True)
+    reader, text = YAML(typ="safe", pure=True), ""
     try:
-        if (document := reader.compose(Path(path).read_text(encoding="utf-8-sig"))) is None:
+        text = Path(path).read_text(encoding="utf-8-sig")
+        if (document := reader.compose(text)) is None:
             return {}
         _settle_ambiguous(document, is_passed_on=False)
         values = reader.constructor.construct_document(document)
@@ -79,7 +80,8 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
         where = f"{path}, line {error.problem_mark.line + 1}"
         raise InputError(f"{where}: a setting is given twice: {error.problem}") from None
     except (OSError, ValueError, RecursionError, YAMLError) as error:
-        raise InputError(f"{path} cannot be read as YAML: {error}") from None
+        hint = "\nIt has no-break spaces: replace them with plain ones" * ("\xa0" in text)
+        raise InputError(f"{path} cannot be read as YAML: {error}{hint}") from None
     if not isinstance(values, dict | None):
         raise InputError(f"{path} must hold settings as 'name: value' lines")
     return values or {}

@@ -177,3 +177,21 @@ def test_an_outcar_s_isotopes(tmp_path):
     start, line, rest = re.split(r"(.*ions per type.*\n)", (INPUTS / "vasp_ml/OUTCAR").read_text())
     text = f"{start}{line}  Mass of Ions in am\n   POMASS = {heavy:.2f}\n{rest}"
     assert set(read(written(tmp_path / "OUTCAR", text))[0].atoms.get_masses()) == {heavy}
+
+
+def test_the_isotopes_of_pw_x_s_output(tmp_path):
+    text = (
+        "     Program PWSCF v.7.5\n     lattice parameter (alat)  =  6.0  a.u.\n"
+        "     number of atoms/cell  =  2\n     number of atomic types  =  2\n     celldm(1)=  6.0\n"
+        "     crystal axes: (cart. coord. in units of alat)\n"
+        "  a(1) = ( 1 0 0 )\n  a(2) = ( 0 1 0 )\n  a(3) = ( 0 0 1 )\n\n"
+        "     atomic species   valence    mass     pseudopotential\n"
+        "     H1                1.00     1.00800     H ( 1.00)\n"
+        "     H2                1.00     2.01410     H ( 1.00)\n\n"
+        "     site n.     atom                  positions (alat units)\n"
+        "         1           H2  tau(   1) = (   0.0   0.0   0.0  )\n"
+        "         2           H1  tau(   2) = (   0.0   0.0   0.3  )\n\n"
+        "!    total energy              =      -2.3 Ry\n"
+    )
+    (frame,) = read(written(tmp_path / "a.out", text))
+    assert list(frame.atoms.get_masses()) == [2.0141, 1.008]

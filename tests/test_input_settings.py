@@ -24,7 +24,7 @@ class Run(Settings):
 @pytest.fixture
 def read(tmp_path):
     def parse(text, kind=Run):
-        (tmp_path / "a.yaml").write_text(text)
+        (tmp_path / "a.yaml").write_text(text, encoding="utf-8")
         return kind.parse(read_yaml(tmp_path / "a.yaml"))
 
     return parse
@@ -42,6 +42,7 @@ def read(tmp_path):
         ("sizes: [2, true]", "not true or false"),
         ("charges: {Na: true}", "not true or false"),
         ("steps: 2\n---\nsteps: 3", "single document"),
+        ("steps:\xa02\nname: a", "no-break spaces"),
         ("sizes: &a [*a]", "cannot be read"),
     ],
 )

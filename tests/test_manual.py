@@ -7,7 +7,9 @@ from pathlib import Path
 import ase.io
 import pytest
 from ase.build import bulk
+from ase.calculators.emt import EMT
 from ase.calculators.morse import MorsePotential
+from ase.optimize import FIRE
 
 from tests import systems
 from tests.manual import ROOT, follow
@@ -48,9 +50,15 @@ def test_the_tutorial_of_a_solid():
     assert ase.io.read("to-label.xyz", ":")
 
 
-def test_the_tutorial_of_a_vacancy(capsys):
+def test_the_tutorial_of_a_vacancy():
     follow("docs/regions.md")
-    assert 0 < float(capsys.readouterr().out.split()[-1]) < 4
+    perfect = bulk("Cu", a=3.59, cubic=True) * 3
+    crystal, defect = EMT().get_potential_energy(perfect) * 107 / 108, perfect[1:]
+    defect.calc = EMT()
+    FIRE(defect, logfile=None).run(fmax=0.001)
+    formation = ase.io.read("small/relaxed.xyz").get_potential_energy() - crystal
+    # The relaxation itself gains 0.014 eV.
+    assert formation == pytest.approx(defect.get_potential_energy() - crystal, abs=0.005)
 
 
 def test_a_mistyped_command_is_not_passed_over(tmp_path):
