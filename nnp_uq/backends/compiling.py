@@ -87,7 +87,7 @@ def start_build(target: Target) -> subprocess.Popen[bytes]:
 def _build_environment() -> dict[str, str]:
     """What is built serves every job, so this job's settings of Numba must not shape it."""
     kept = {k: v for k, v in os.environ.items() if k in NUMBA_TARGET or not k.startswith("NUMBA_")}
-    folders = [Path(folder).absolute() for folder in (*filter(None, sys.path), PACKAGE.parent)]
+    folders = [*(Path(folder).absolute() for folder in sys.path if folder), PACKAGE.parent]
     return kept | {
         "NNP_UQ_CACHE": str(cache_folder()),
         "OMP_NUM_THREADS": "1",
