@@ -16,6 +16,8 @@ _REFUSED = {
     "fix charge/regulation": _NEEDS_LONE_ZERO,
     "compute heat/flux": "holds for pair forces only, and is wrong for a many-body model. Get the "
     "conductivity from `fix thermal/conductivity`, as examples/lammps/conductivity.lmp does",
+    "compute group/group": "sums pair terms, and a many-body model has none. Compare the energy of "
+    "the whole with those of its parts",
 }
 _MONTE_CARLO = ("fix atom/swap", "fix mol/swap", "fix neighbor/swap", "fix sgcmc")
 _COMPUTE = "nnp_uq_energies"

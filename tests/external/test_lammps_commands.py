@@ -85,6 +85,7 @@ def test_forces_are_right_whatever_has_moved_the_atoms(emt_model_file, ranks, le
     [
         (2, "fix other all gcmc 1 10 0 1 7 300 -99 0.1 full_energy", "`fix gcmc` takes a lone"),
         (1, "fix other all widom 1 10 1 7 300", "`fix widom` takes a lone"),
+        (1, "compute between all group/group all", "sums pair terms"),
         (2, "uncompute other" + HEAT_FLUX, "from `fix thermal/conductivity`"),
     ],
 )
