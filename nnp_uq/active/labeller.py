@@ -10,6 +10,7 @@ from nnp_uq.active.calls import Caller
 from nnp_uq.active.ledger import Ledger
 from nnp_uq.active.subject import Subject
 from nnp_uq.active.vetting import Results, Vetting, or_raise
+from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Label, Miss, Query
 from nnp_uq.data.rows import Entry, fingerprint
 from nnp_uq.executors.child import Failure
@@ -46,6 +47,7 @@ class Labeller(ABC):
         if (original := self.subject.label_to_repeat(ledger)) is not None:
             self._vetting.check_repeats(original)
         ledger.store.upgrade(self.subject.level)
+        self._vetting.check_stored_forces()
         self._first_rows = ledger.rows
 
     def label_one(self, query: Query) -> Label:
@@ -64,7 +66,9 @@ class Labeller(ABC):
                 moments = query.atoms.get_initial_magnetic_moments().tobytes()
                 twins.setdefault((geometry, moments), []).append(index)
         groups = list(twins.values())
-        for group, result in self._vetting.sound_results([queries[own[0]] for own in groups]):
+        new = [queries[own[0]] for own in groups]
+        self.ledger.check_cells([Frame(q.atoms, origin="") for q in new if q.purpose != "check"])
+        for group, result in self._vetting.sound_results(new):
             yield from ((index, result) for index in groups[group])
 
     def _ask(self, queries: Sequence[Query]) -> Results:

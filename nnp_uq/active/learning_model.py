@@ -18,6 +18,7 @@ from nnp_uq.active.first_labels import FIRST_LABELS
 from nnp_uq.active.update import LearningSettings, Updater, trusting, untrained_model
 from nnp_uq.backends.evaluator import Evaluator, check_options
 from nnp_uq.backends.programs import BackendName
+from nnp_uq.data import unwrapped
 from nnp_uq.data.compositions import complete_states, formula_of, own_state, with_states_of
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.labels import read_frames
@@ -283,7 +284,8 @@ class LearningModel:
             model = updater.forget(wrong)
             gone = _formulas(wrong) - _formulas([*model.replay, *model.held_out])
             states = {name: s for name, s in (model.states or {}).items() if name not in gone}
-            self._use(replace(model, states=states))
+            left = [frame.atoms for frame in (*model.replay, *model.held_out)]
+            self._use(replace(model, states=states, level=unwrapped.cleared(model.level, left)))
 
     @contextmanager
     def _updating(self) -> Iterator[Updater]:

@@ -1,13 +1,15 @@
 """A store with what it holds in memory, quick enough to ask at every step."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from ase import Atoms
 
 from nnp_uq.data.compositions import check_one_state, formula_of
+from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level
+from nnp_uq.data.peers import Peers
 from nnp_uq.data.records import Label, Standing
 from nnp_uq.data.rows import Entry
 from nnp_uq.data.state import State
@@ -34,6 +36,7 @@ class Ledger:
         self.withdrawn: set[int] = set()  # rows
         self._store: LabelStore | None = None
         self._stamp: object = None
+        self._peers: tuple[Peers, int] | None = None  # with the last row among them
 
     @property
     def store(self) -> LabelStore:
@@ -73,6 +76,14 @@ class Ledger:
         self.read()
         return label
 
+    def check_cells(self, frames: Sequence[Frame]) -> None:
+        """Refuse cells whose moments or size would make their labels disagree with the store's."""
+        if any(frame.atoms.pbc.any() for frame in frames):
+            peers, known = self._peers or (Peers(self.store.level), 0)
+            peers.add(self.store.structures(known, self.rows))
+            self._peers = peers, self.rows
+            peers.check(frames, str(self.path))
+
     def check_room_for(self, label: Label) -> None:
         """Refuse to put a label back beside another state of it, or beside its twin."""
         atoms = label.frame.atoms
@@ -84,7 +95,15 @@ class Ledger:
 
     def set_standing(self, row: int, standing: Standing, reason: str = "") -> None:
         self.store.set_standing(row, standing, reason)
-        self.calls, self.states, self.withdrawn = Counter(), {}, set()
+        self._count_anew()
+
+    def suspect_all(self, reason: str) -> None:
+        for row in sorted(set(range(1, self.rows + 1)) - self.withdrawn):
+            self.store.set_standing(row, "suspect", reason)
+        self._count_anew()
+
+    def _count_anew(self) -> None:
+        self.calls, self.states, self.withdrawn, self._peers = Counter(), {}, set(), None
         self._count([entry for entry in self.store.entries() if entry.row <= self.rows])
 
     def _count(self, entries: list[Entry]) -> None:

@@ -12,6 +12,7 @@ from nnp_uq.data.compositions import check_one_state, declarations, formula_of
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.level import check_same_level
+from nnp_uq.data.peers import Peers
 from nnp_uq.data.records import Label
 from nnp_uq.data.state import State, declare, declared_state
 from nnp_uq.errors import InputError
@@ -67,12 +68,19 @@ class Subject:
                 formula = formula_of(frame.atoms.numbers)
                 check_one_state(self._states, formula, state, "another frame")
             self._states[formula], self._declared[formula] = state, declared_state(frame.atoms)
+        self._cells = [frame for frame in structures if frame.atoms.pbc.any()]
+        if self._cells:
+            Peers(self.level).check(self._cells, "another frame")
 
     def check_model(self, model: "Model | None") -> None:
         """A model without a level learns its states when its labels are tested."""
         if model is not None and model.level is not None:
             for formula, state in self._states.items():
                 check_one_state(model.states or {}, formula, state, "the model")
+        if model is not None and self._cells:
+            learned = [frame.atoms for frame in model.replay]
+            # Labels of unrecorded level may have had k-points that suited each cell.
+            Peers(model.level, learned).check(self._cells, "the model")
 
     def check_store(self, ledger: Ledger) -> None:
         if ledger.store.level is None:
@@ -83,6 +91,7 @@ class Subject:
         needs_test(ledger.store.level, self.level, str(ledger.path))
         for formula, state in self._states.items():
             check_one_state(ledger.states, formula, state, str(ledger.path))
+        ledger.check_cells(self._cells)
 
     def label_to_repeat(self, ledger: Ledger) -> Label | None:
         """A small one, if only a test can tell whether the store is of the reference's level."""

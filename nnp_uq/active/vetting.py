@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Label, Query
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.executors.child import Failure
+from nnp_uq.reference.consistency import ForceCheck
 from nnp_uq.reference.sanity import Expectation, objection
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _WITNESSES_KEPT = 16
+_FIRST_ROWS = 32  # of a store, whose forces are checked when it is opened
 # One program repeats itself better than this: RMS in eV/Å, and eV per atom.
 _SAME_FORCES, _SAME_ENERGY = 0.003, 0.0005
 
@@ -49,6 +52,7 @@ class Vetting:
         self._witnesses: deque[Label] = deque(maxlen=_WITNESSES_KEPT)
         self._accusers: dict[Query, Label] = {}
         self._originals: dict[Query, Label] = {}
+        self._forces = ForceCheck()
 
     def sound_results(self, queries: Sequence[Query]) -> Results:
         suspects: list[tuple[int, Label]] = []
@@ -66,6 +70,23 @@ class Vetting:
                 yield suspects[place][0], self._noted(result)
         for index, first, second in recurring:
             yield index, self._appeal(first, second)
+
+    def check_stored_forces(self) -> None:
+        """Earlier commands' labels count too, however few each has computed."""
+        ledger = self._ledger
+        rows = (row for row in range(1, ledger.rows + 1) if row not in ledger.withdrawn)
+        for row in islice(rows, _FIRST_ROWS):
+            if not self._forces.is_cleared:
+                self._check_forces(ledger.store.get(row))
+
+    def _check_forces(self, label: Label) -> None:
+        if cause := self._forces.objection(label.row, label.frame):
+            self._ledger.suspect_all("the reference's forces do not belong to its energies")
+            self._witnesses.clear()
+            raise ReferenceFailed(
+                f"{cause}. {self._ledger.path} keeps the labels as suspect, and none is used. "
+                "Mend the reference, and repeat the command"
+            )
 
     def check_repeats(self, original: Label) -> None:
         """Refuse a reference that does not give this label again."""
@@ -94,6 +115,7 @@ class Vetting:
     def _noted(self, result: Label | Failure) -> Label | Failure:
         if isinstance(result, Label):
             self._witnesses.append(result)
+            self._check_forces(result)
         return result
 
     def _by_witness(self, label: Label) -> str | None:

@@ -152,13 +152,17 @@ def audit(
 
 def exclude(
     source: Annotated[Path, Argument(help="Run folder or label store.")],
-    rows: Annotated[list[int], Argument(help="Rows of the store, from 1, as `ase db` lists them.")],
+    rows: Annotated[
+        list[int] | None, Argument(help="Rows of the store, from 1, as `ase db` lists them.")
+    ] = None,
     restore: Annotated[bool, Option("--restore", help="Put the rows back into use.")] = False,
     backend: options.Backend = None,
     device: options.Device = None,
 ) -> None:
     """Take labels out of use without deleting them, and mend the model that learned them."""
-    done = nnp_uq.exclude(source, rows, restore=restore, **given(backend=backend, device=device))
+    done = nnp_uq.exclude(
+        source, rows or (), restore=restore, **given(backend=backend, device=device)
+    )
     withdrawn = ", ".join(map(str, done.withdrawn)) or "none"
     say(f"Rows of {done.store} that are out of use: {withdrawn}.")
     if done.mended is not None:

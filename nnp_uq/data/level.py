@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ase import Atoms
@@ -27,13 +27,29 @@ def describe(level: Level | None) -> str:
     return ", ".join(f"{name}={value}" for name, value in sorted(level.items()))
 
 
+def parts_of(level: Level | None) -> Iterator[Level]:
+    """Itself, and the levels of all calculators inside it."""
+    if level is not None:
+        yield level
+        for part in level.get("parts", ()):
+            yield from parts_of(part)
+
+
+def fault_of(level: Level | None, holder: str) -> str | None:
+    """What to tell the user, if an earlier version computed these labels wrongly."""
+    if level is None or "fault" not in level:
+        return None
+    remedy = level.get("remedy", "Compute them anew")
+    return f"{holder} rests on wrong labels: {level['fault']}. {remedy}"
+
+
 def check_same_level(ours: Level | None, theirs: Level | None, our: str, their: str) -> None:
     if ours is not None and theirs is not None and ours != theirs:
-        is_faulty = "fault" in ours or "fault" in theirs
+        if fault := fault_of(ours, our) or fault_of(theirs, their):
+            raise InputError(f"levels of theory cannot be mixed: {fault}")
         raise InputError(
             f"levels of theory cannot be mixed: {our} has {describe(ours)}, "
             f"but {their} has {describe(theirs)}"
-            + (". The labels with a fault are wrong: compute them anew" if is_faulty else "")
         )
 
 

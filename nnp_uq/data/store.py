@@ -2,6 +2,7 @@
 
 import glob
 import json
+import logging
 import os
 import sqlite3
 import tempfile
@@ -19,6 +20,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.db.row import AtomsRow
 from ase.io import jsonio
 
+from nnp_uq.data import unwrapped
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level, check_same_level
 from nnp_uq.data.records import Label, Standing
@@ -28,6 +30,8 @@ from nnp_uq.files import PathLike, replacing
 from nnp_uq.formats import FORMAT_VERSION
 
 __all__ = ["LabelStore", "fingerprint", "is_database", "level_of_files", "teachers_file"]
+
+log = logging.getLogger(__name__)
 
 _METADATA_KEY = "nnp_uq"
 _SQLITE_HEADER = b"SQLite format 3\0"
@@ -61,6 +65,7 @@ class LabelStore:
             if self._header is not None:
                 content = self._header.get("level", {}), self._structures()
                 self.level = LEVEL.upgraded(content, self._header["format_version"], path)[0]
+            self._miscomputed = self._find_miscomputed()
 
     @classmethod
     def create(cls, path: PathLike, level: Level) -> "LabelStore":
@@ -75,17 +80,21 @@ class LabelStore:
         header = _header(level or self.level)
         if header == self._header:
             return
+        self.recover()  # What an earlier version left pending is of its format.
+        self._miscomputed = self._find_miscomputed()
+        self._tell_of_miscomputed()
         with self._connection() as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
             for row, text in connection.execute(
                 "SELECT id, key_value_pairs FROM systems"
             ).fetchall():
                 old = json.loads(text)
-                _add_keys(connection, row, old, self._upgraded(old))
+                _set_keys(connection, row, old, self._upgraded(row, old))
             connection.execute(_INDEX)
             metadata = json.dumps(self._database.metadata | {_METADATA_KEY: header})
             connection.execute("UPDATE information SET value=? WHERE name='metadata'", [metadata])
         self._database, self._header, self.level = _connect(self.path), header, header["level"]
+        self._miscomputed = set()
 
     def __len__(self) -> int:
         """Of all rows, whatever their standing."""
@@ -141,11 +150,19 @@ class LabelStore:
         with self._guarded():
             self._database.update(row, standing=standing, reason=reason)
 
+    def structures(self, after: int, until: int) -> Iterator[Atoms]:
+        """Of the rows in that range that a model would learn."""
+        with self._guarded():
+            for row in self._database.select(f"id>{after},id<={until}", include_data=False):
+                keys = self._upgraded(row.id, row.key_value_pairs)
+                if keys.get("standing", "good") == "good" and keys.get("purpose") != "check":
+                    yield row.toatoms()
+
     def entries(self, after: int = 0, most: int = -1) -> list[Entry]:
         query = "SELECT id, numbers, key_value_pairs FROM systems WHERE id>? ORDER BY id LIMIT ?"
         with self._connection() as connection:
             return [
-                Entry.of(row, np.frombuffer(numbers, "<i4"), self._upgraded(json.loads(keys)))
+                Entry.of(row, np.frombuffer(numbers, "<i4"), self._upgraded(row, json.loads(keys)))
                 for row, numbers, keys in connection.execute(query, [after, most])
             ]
 
@@ -156,6 +173,7 @@ class LabelStore:
 
     def frames(self) -> list[Frame]:
         """The reference's labels that are in use. Each declares its state."""
+        self._tell_of_miscomputed()
         return [label.frame for label in self.labels() if label.is_in_use]
 
     def get(self, row: int) -> Label:
@@ -181,7 +199,23 @@ class LabelStore:
 
     def withdrawn(self) -> list[int]:
         """The rows that are suspect or excluded."""
-        return sorted(self._rows("standing", "suspect") + self._rows("standing", "excluded"))
+        marked = self._rows("standing", "suspect") + self._rows("standing", "excluded")
+        return sorted(self._miscomputed.union(marked))
+
+    def _find_miscomputed(self) -> set[int]:
+        """Rows of an earlier format that count as excluded, until an upgrade marks them so."""
+        if not unwrapped.is_exposed(self.level) or self._header["format_version"] >= 3:
+            return set()
+        rows = self._database.select(include_data=False)
+        good = (row for row in rows if row.get("standing", "good") == "good")
+        return {row.id for row in good if unwrapped.is_far_outside(row.toatoms())}
+
+    def _tell_of_miscomputed(self) -> None:
+        if self._miscomputed:
+            log.warning(
+                "%s: %d rows are out of use, which `nnp-uq inspect` names. Each is wrong: %s",
+                *(self.path, len(self._miscomputed), unwrapped.REASON),
+            )
 
     def _rows(self, key: str, value: str | None) -> list[int]:
         query = "SELECT id FROM text_key_values WHERE key=? AND value=?"
@@ -189,14 +223,17 @@ class LabelStore:
             return sorted(row for (row,) in connection.execute(query, [key, value]))
 
     def _label(self, row: AtomsRow) -> Label:
-        return from_row(row, self._upgraded(row.key_value_pairs), f"{self.path}, row {row.id}")
+        keys = self._upgraded(row.id, row.key_value_pairs)
+        return from_row(row, keys, f"{self.path}, row {row.id}")
 
     def _structures(self) -> Iterator[Atoms]:
         yield from (row.toatoms() for row in self._database.select(include_data=False))
 
-    def _upgraded(self, keys: Keys) -> Keys:
+    def _upgraded(self, row: int, keys: Keys) -> Keys:
         if self._header is None:
             return keys
+        if row in self._miscomputed:
+            keys = keys | {"standing": "excluded", "reason": unwrapped.REASON}
         content = keys, self._header["level"]
         return KEYS.upgraded(content, self._header["format_version"], self.path)[0]
 
@@ -224,13 +261,15 @@ def _header(level: Level | None) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "level": level}
 
 
-def _add_keys(connection: sqlite3.Connection, row: int, old: Keys, new: Keys) -> None:
+def _set_keys(connection: sqlite3.Connection, row: int, old: Keys, new: Keys) -> None:
     """ASE's own update scans its tables for each row."""
-    if added := {key: value for key, value in new.items() if key not in old}:
+    if added := {key: value for key, value in new.items() if old.get(key) != value}:
         update = "UPDATE systems SET key_value_pairs=? WHERE id=?"
         connection.execute(update, [json.dumps(old | added), row])
     for key, value in added.items():
         table = "text_key_values" if isinstance(value, str) else "number_key_values"
+        for stale in (table, "keys") if key in old else ():
+            connection.execute(f"DELETE FROM {stale} WHERE key=? AND id=?", [key, row])
         connection.execute(f"INSERT INTO {table} VALUES (?, ?, ?)", [key, value, row])
         connection.execute("INSERT INTO keys VALUES (?, ?)", [key, row])
 

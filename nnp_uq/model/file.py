@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
@@ -14,8 +15,9 @@ from ase import Atoms
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from nnp_uq.data import unwrapped
 from nnp_uq.data.compositions import complete_states, formula_of, state_in_format_1
-from nnp_uq.data.level import from_format_1
+from nnp_uq.data.level import fault_of, from_format_1
 from nnp_uq.data.packing import Arrays, pack_frames, unpack_frames
 from nnp_uq.data.state import State
 from nnp_uq.errors import InputError
@@ -27,6 +29,8 @@ from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.model.spacing import Spacing
 from nnp_uq.uncertainty.calibration import Calibration, Score
+
+log = logging.getLogger(__name__)
 
 _KEY = "nnp_uq"
 _NUMBERS = ("frames", "total_scale", "drift_scale", "usual")  # of a calibration
@@ -54,7 +58,15 @@ def _to_format_2(
     return record | changes, arrays
 
 
-_FORMAT = Format({2: _to_format_2})
+def _to_format_3(content: tuple[dict[str, Any], Arrays]) -> tuple[dict[str, Any], Arrays]:
+    record, arrays = content
+    frames = (f for n in ("replay", "held_out") for f in unpack_frames(_part(arrays, n), n))
+    level = unwrapped.marked(record["level"], (frame.atoms for frame in frames))
+    base = record["base"] and _to_format_3((record["base"], _part(arrays, "base")))[0]
+    return record | {"level": level, "base": base}, arrays
+
+
+_FORMAT = Format({2: _to_format_2, 3: _to_format_3})
 
 
 def save_model(model: Model, path: PathLike) -> None:
@@ -119,11 +131,14 @@ def load_model(path: PathLike) -> Model:
         version, checksum = record.pop("format_version"), record.pop("sha256")
         if version <= FORMAT_VERSION and checksum != _digest(record, arrays):
             raise InputError(f"{path} is damaged: its checksum does not match")
-        return _assemble(*_FORMAT.upgraded((record, arrays), version, path))
+        model = _assemble(*_FORMAT.upgraded((record, arrays), version, path))
     except InputError:
         raise
     except (SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is damaged, or is not an nnp-uq model ({error!r})") from None
+    if fault := fault_of(model.level, str(path)):
+        log.warning("%s", fault)
+    return model
 
 
 def _digest(record: Mapping[str, Any], arrays: Arrays) -> str:

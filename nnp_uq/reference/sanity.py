@@ -29,19 +29,17 @@ _ASYMMETRY = 0.005
 _NEAR = 0.5
 
 
-class Expectation(NamedTuple):
-    """What the result should be near, by a model or by a label of a structure close by."""
+class Step(NamedTuple):
+    """From one label to another of the same atoms."""
 
-    energy: float
-    forces: np.ndarray
-    stress: np.ndarray | None
-    energy_bar: float = 0.0
-    force_bars: np.ndarray | None = None  # of each atom
-    row: int | None = None  # of that label
+    moves: np.ndarray  # beyond those of the cell's strain
+    # The changes in energy that they foretell, by the trapezoid rule.
+    by_forces: float
+    by_stress: float
 
     @classmethod
-    def from_neighbour(cls, known: Frame, row: int, new: Frame) -> "Expectation | None":
-        """By the trapezoid rule, from the label in that row. None if it is too far away."""
+    def between(cls, known: Frame, new: Frame) -> "Step | None":
+        """None if they are too far apart."""
         before, after = known.atoms, new.atoms
         if not np.array_equal(before.numbers, after.numbers) or any(before.pbc != after.pbc):
             return None
@@ -62,8 +60,27 @@ class Expectation(NamedTuple):
                 return None
         if np.linalg.norm(moves, axis=1).max() > _NEAR:
             return None
-        work -= ((known.forces + new.forces) * moves).sum()
-        return cls(known.energy + work / 2, known.forces, known.stress, row=row)
+        return cls(moves, -((known.forces + new.forces) * moves).sum() / 2, work / 2)
+
+
+class Expectation(NamedTuple):
+    """What the result should be near, by a model or by a label of a structure close by."""
+
+    energy: float
+    forces: np.ndarray
+    stress: np.ndarray | None
+    energy_bar: float = 0.0
+    force_bars: np.ndarray | None = None  # of each atom
+    row: int | None = None  # of that label
+
+    @classmethod
+    def from_neighbour(cls, known: Frame, row: int, new: Frame) -> "Expectation | None":
+        """From the label in that row. None if it is too far away."""
+        if (step := Step.between(known, new)) is None:
+            return None
+        assert known.energy is not None and known.forces is not None
+        energy = known.energy + step.by_forces + step.by_stress
+        return cls(energy, known.forces, known.stress, row=row)
 
 
 def objection(result: Frame, expected: Expectation | None = None) -> str | None:

@@ -14,6 +14,7 @@ from nnp_uq.data.compositions import own_state
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.level import Level
+from nnp_uq.data.peers import Peers
 from nnp_uq.data.plausibility import is_charged, isolated_energies
 from nnp_uq.data.store import fingerprint, level_of_files
 from nnp_uq.errors import InputError
@@ -64,6 +65,7 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
         held += [f for f in start.held_out if fingerprint(f.atoms) not in given]
         offsets = start.offsets
         level = level if level == start.level else None
+    Peers(level).check([*training, *held], "the data")
     elements = elements_of(training)
     held = spread([f for f in held if set(f.atoms.numbers) <= set(elements)], MAX_HELD_OUT)
     offsets = offsets.with_isolated(_beyond(isolated, start and start.base))
@@ -146,7 +148,7 @@ def _starting_model(settings: TrainSettings) -> Model:
 def _same_level(
     start: Model, level: Level | None, frames: Sequence[Frame], settings: TrainSettings
 ) -> bool:
-    if start.level is not None and level is not None:
+    if start.level is not None and (level is not None or "fault" in start.level):
         same = start.level == level
     else:
         known = [

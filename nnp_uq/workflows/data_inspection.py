@@ -11,6 +11,7 @@ from ase.data import chemical_symbols
 from nnp_uq.data.compositions import own_state, with_states_of
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.labels import field_names, to_frames
+from nnp_uq.data.peers import Peers
 from nnp_uq.data.plausibility import check_labels, conflicting_energies, isolated_energies
 from nnp_uq.data.source import ReadSettings, Source
 from nnp_uq.data.store import is_database, level_of_files
@@ -84,6 +85,7 @@ def _problems(frames: Sequence[Frame], source: Source) -> list[str]:
         lambda: check_labels(frames, source),
         lambda: isolated_energies(frames),
         lambda: with_states_of(learned, {}, "another frame"),
+        lambda: Peers(level_of_files([source.path])).check(learned, "the data"),
     ):
         try:
             check()

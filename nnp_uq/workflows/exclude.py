@@ -29,7 +29,7 @@ class Exclusion:
 
 def exclude(
     source: PathLike,
-    rows: int | Sequence[int],
+    rows: int | Sequence[int] = (),
     *,
     restore: bool = False,
     backend: BackendName = "auto",

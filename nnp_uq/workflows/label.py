@@ -94,5 +94,6 @@ def _as_text(frame: Frame) -> str:
     """Without the input's other fields, among which older labels would pass for these."""
     atoms = frame.atoms.copy()
     atoms.info = {k: v for k, v in atoms.info.items() if k in ("config_type", "charge", "spin")}
-    atoms.arrays = {name: atoms.arrays[name] for name in ("numbers", "positions")}
+    kept = ("numbers", "positions", "initial_magmoms")
+    atoms.arrays = {name: values for name, values in atoms.arrays.items() if name in kept}
     return to_extxyz(atoms, frame.results())

@@ -113,7 +113,9 @@ class PySCFCalculator(Calculator):
         is_alike = np.array_equal(earlier.numbers, atoms.numbers) and all(earlier.pbc == atoms.pbc)
         if state != self._state(atoms) or not is_alike:
             return None
-        moves = np.vstack([atoms.positions - earlier.positions, atoms.cell.array - earlier.cell])
+        # Wrapping an atom changes the phases of its orbitals.
+        moves = atoms.get_positions(wrap=True) - earlier.get_positions(wrap=True)
+        moves = np.vstack([moves, atoms.cell.array - earlier.cell])
         # One who asks again about the same geometry doubts the last solution.
         return density if 0 < np.linalg.norm(moves, axis=1).max() < _REUSE_DISTANCE else None
 

@@ -102,11 +102,12 @@ def _with_basis(
 ) -> Any:
     from pyscf.lib.exceptions import BasisNotFoundError
 
-    symbols = atoms.get_chemical_symbols()
+    # PySCF sums the images of an atom only if it lies in or beside the cell.
+    symbols, positions = atoms.get_chemical_symbols(), atoms.get_positions(wrap=True)
     try:
         with warnings.catch_warnings(action="ignore"):  # PySCF suggests a download.
             system = make(
-                atom=list(zip(symbols, atoms.positions / units.Bohr, strict=True)),
+                atom=list(zip(symbols, positions / units.Bohr, strict=True)),
                 unit="Bohr",
                 basis=settings.basis,
                 spin=None,
