@@ -1,8 +1,9 @@
 # NOT RUN against CP2K: written from the source of ASE's calculator. Check a first label by hand.
-# At Γ, for large cells. CP2K_DATA_DIR must name the folder that holds BASIS_MOLOPT.
+# CP2K_DATA_DIR must name the folder that holds BASIS_MOLOPT.
+# KSPACING, in Å⁻¹, is not a keyword of CP2K: nnp-uq puts the mesh for each cell in its place.
 calculator: ase.calculators.cp2k.CP2K
 arguments:
-  command: mpirun -np 2 cp2k.psmp -s
+  command: mpirun -np 2 --bind-to none cp2k.psmp -s
   xc: PBE
   basis_set: DZVP-MOLOPT-SR-GTH
   pseudo_potential: GTH-PBE
@@ -12,6 +13,9 @@ arguments:
   inp: |
     &FORCE_EVAL
       &DFT
+        &KPOINTS
+          KSPACING 0.25
+        &END KPOINTS
         &SCF
           EPS_SCF 1.0E-7
         &END SCF

@@ -5,6 +5,6 @@ arguments:
   command: mpirun -np 2 --bind-to none gpaw python  # or, without MPI: gpaw python
   xc: PBE
   mode: {name: pw, ecut: 500}  # eV
-  kpts: [3, 3, 3]
+  kpts: {density: 4, gamma: true}  # points per Å⁻¹: a spacing of 0.25 Å⁻¹ for every cell
   occupations: {name: fermi-dirac, width: 0.1}  # eV
   convergence: {density: 1e-6}

@@ -3,6 +3,6 @@ calculator: nnp_uq.calculators.PySCFCalculator
 arguments:
   xc: pbe
   basis: gth-dzvp
-  kpts: [2, 2, 2]
+  kspacing: 0.7  # Å⁻¹: coarse, since PySCF pays dearly for each point
   ke_cutoff: 60  # Ha
   smearing: 0.1  # eV

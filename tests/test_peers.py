@@ -53,7 +53,7 @@ def test_magnetic_states_share_no_store_and_no_model(iron):
     assert not Path("all.db").exists()
     for index in (0, 2):
         nnp_uq.label(f"{index}.xyz", f"{index}.db", PW)
-    nnp_uq.train("0.db", "0.nnp", steps=1, held_out=0, backend="eager", **TINY)
+    nnp_uq.train("0.db", "0.nnp", steps=1, held_out=0, backend="eager", architecture=TINY)
     run = {"model": "0.nnp", "reference": PW}
     for command in (
         lambda: nnp_uq.label("1.xyz", "0.db", PW),
@@ -111,7 +111,7 @@ def test_a_fixed_mesh_is_refused_for_cells_of_different_sizes(level, cells):
 def test_strains_large_cells_and_a_spacing_pass(level, cells):
     check(level, *cells)
     with pytest.raises(InputError, match="different sizes"):
-        check(XTB, *cells, Atoms(cells[0].symbols[:3], cell=[2, 2, 2], pbc=True))
+        check(XTB, *cells, Atoms(5 * list(cells[0].symbols), cell=[2, 2, 2], pbc=True))
 
 
 def test_a_store_refuses_a_later_cell_of_another_size(iron):

@@ -9,6 +9,7 @@ import pytest
 from ase import Atoms, units
 from ase.build import bulk, fcc111, molecule
 
+from nnp_uq.data.kpoints import fixed_meshes
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.executors.choice import open_executor
 from nnp_uq.executors.executor import Task
@@ -17,6 +18,7 @@ from nnp_uq.reference.asking import ask
 from nnp_uq.reference.commands import mpi_ranks
 from nnp_uq.reference.levels import level_of, needs_test
 from nnp_uq.reference.naming import Reference
+from nnp_uq.reference.programs.assembly import Assembly
 
 READY = Path(__file__).parents[1] / "calculators"
 SILICON = bulk("Si")
@@ -132,10 +134,29 @@ def test_cp2k_gives_no_label_unless_it_has_converged():
     np.testing.assert_array_equal(answer.frame.stress, [-1, -1, -1, 0, 0, 0])
     assert Path("threads").read_text() == "3"
     assert ask(ready("cp2k", stress_tensor=False), SILICON).frame.stress is None
+    assert not fixed_meshes(level_of(calculator, SILICON))
+    with pytest.raises(InputError, match="vacuum"):
+        level_of(calculator, fcc111("Si", (1, 1, 2), a=4, vacuum=1))
     Path("broken").touch()
     with pytest.raises(ReferenceFailed, match="did not converge") as failure:
         ask(calculator, SILICON)
-    assert "EPS_SCF" in (kept(failure) / "cp2k.inp").read_text()
+    assert "EPS_SCF" in (given := (kept(failure) / "cp2k.inp").read_text())
+    assert "SCHEME MONKHORST-PACK 9 9 9" in given and "KSPACING" in calculator.parameters.inp
+
+
+@pytest.mark.parametrize(("cycles", "has_converged"), [(59, True), (60, False)])
+def test_vasp_5_has_not_converged_when_it_runs_out_of_iterations(cycles, has_converged):
+    lines = ["   NELM   =     60;   NELMIN=  2", f"---- Iteration    1(  {cycles})  ----"]
+    Path("OUTCAR").write_text("\n".join([*lines, "aborting loop because EDIFF is reached"]))
+    calculator = ready("vasp")
+    calculator.converged = calculator.read_convergence()
+    assert calculator.converged
+    assert Assembly.of(calculator).program.has_converged == has_converged
+
+
+@pytest.mark.parametrize("name", ["espresso", "gpaw", "vasp", "pbe-gth"])
+def test_the_ready_files_take_cells_of_all_sizes(name):
+    assert not fixed_meshes(level_of(ready(name), SILICON))
 
 
 def test_the_level_of_pw_x_is_the_same_after_a_call_and_in_any_spelling():

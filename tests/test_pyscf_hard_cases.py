@@ -85,9 +85,33 @@ def test_broken_symmetry_dissociates_into_two_atoms(caplog):
     bound = restricted.get_potential_energy(hydrogen(0.74))
     assert broken.get_potential_energy(hydrogen(0.74)) == pytest.approx(bound, abs=1e-5)
     assert broken.get_potential_energy(hydrogen(5.0)) == pytest.approx(2 * atom, abs=5e-3)
-    assert broken.results["s_squared"] == pytest.approx(1, abs=0.01) and "gap" not in caplog.text
-    assert restricted.get_potential_energy(hydrogen(3.0)) > 2 * atom + 1
-    assert "restricted gap has closed" in caplog.text
+    assert broken.results["s_squared"] == pytest.approx(1, abs=0.01) and "bond" not in caplog.text
+    assert restricted.get_potential_energy(hydrogen(5.0)) == pytest.approx(2 * atom, abs=5e-3)
+    assert "follow the lower solution" in caplog.text
+
+
+def test_a_breaking_bond_has_the_lower_solution_by_default():
+    calculator = PySCFCalculator(grid_level=1)
+    assert calculator.get_forces(hydrogen(2.5))[0, 2] == pytest.approx(0.21, abs=0.01)
+    calculator.get_forces(hydrogen(2.4))  # It starts from two spin densities.
+    assert calculator.results["s_squared"] > 0.8
+
+
+def test_a_bond_among_lone_pairs_breaks_into_radicals():
+    level = {"xc": "b3lyp", "basis": "6-31g", "grid_level": 1}
+    radicals = sum(PySCFCalculator(spin=1, **level).get_potential_energy(Atoms(s)) for s in "FF")
+    apart = PySCFCalculator(**level).get_potential_energy(Atoms("F2", [(0, 0, 0), (0, 0, 2.8)]))
+    assert apart == pytest.approx(radicals, abs=0.1)
+
+
+def test_a_spacing_gives_each_cell_its_mesh_at_one_level():
+    calculator = PySCFCalculator(**SMALL_CELL | {"ke_cutoff": 15}, kspacing=1.6)
+    small = Atoms("H2", [(0, 0, 0), (0.75, 0, 0)], cell=[2.2, 4, 4], pbc=True)
+    by_hand = PySCFCalculator(**SMALL_CELL | {"ke_cutoff": 15}, kpts=(2, 1, 1))
+    energy = by_hand.get_potential_energy(small)
+    assert calculator.get_potential_energy(small) == pytest.approx(energy, abs=1e-6)
+    assert calculator.level(small) == calculator.level(small * 2)
+    assert PySCFCalculator("blyp", "gth-szv").level(small)["pseudo"] == "gth-blyp"
 
 
 @pytest.mark.parametrize("settings", [{"broken_symmetry": True}, {"smearing": 0.5}])

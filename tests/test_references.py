@@ -149,6 +149,32 @@ def test_a_state_that_would_be_ignored_is_refused():
         level_of(SumCalculator([PySCFCalculator(), xtb(charge=2)]), WATER)
 
 
+class Universal(Spring):
+    """As UMA does, it reads the spin as a multiplicity."""
+
+    def calculate(self, atoms, *rest):
+        super().calculate(atoms, *rest)
+        self.results["energy"] = 10 * atoms.info.get("charge", 0) + atoms.info.get("spin", 1)
+
+
+def test_an_outside_calculator_gets_the_state_in_its_own_terms_or_is_refused():
+    singlet, triplet, ion = (WATER.copy() for _ in range(3))
+    singlet.info, triplet.info, ion.info = {"spin": 0}, {"spin": 2}, {"charge": 1, "mult": 2}
+    assert ask(Universal(), singlet).frame.energy == 1
+    for atoms in (triplet, ion, Atoms(WATER, charges=[1, 0, 0])):
+        with pytest.raises(InputError, match=r"would ignore.*reads_spin_as"):
+            ask(Universal(), atoms)
+    told = Reference(calculator=f"{__name__}.Universal", reads_spin_as="multiplicity").build()
+    assert [ask(told, atoms).frame.energy for atoms in (singlet, triplet, ion)] == [1, 3, 12]
+
+
+def test_xtb_answers_for_a_stretched_salt_and_says_that_it_tried_twice(caplog):
+    salts = (Atoms("NaCl", [(0, 0, 0), (0, 0, z)]) for z in (5.95, 6, 6.05))
+    near, middle, far = (ask(xtb(), atoms).frame for atoms in salts)
+    assert middle.forces[1, 2] == pytest.approx((near.energy - far.energy) / 0.1, abs=5e-3)
+    assert "Trying again" in caplog.text
+
+
 @pytest.mark.parametrize("wrap", [lambda inner: inner, *WRAPPERS])
 def test_a_second_question_is_computed_anew(wrap):
     spring = Spring()

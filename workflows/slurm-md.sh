@@ -1,8 +1,9 @@
 #!/bin/bash
 # A run that outlasts its jobs. Its arguments are those of `nnp-uq md`:
 #   sbatch workflows/slurm-md.sh --config workflows/ammonia.yaml -o runs/ammonia
-#SBATCH --ntasks=1
-#SBATCH --cpus-per-task=8
+# It asks for its cores as tasks, since a reference's mpirun starts no more ranks than that.
+#SBATCH --nodes=1
+#SBATCH --ntasks=8
 #SBATCH --mem=16G
 #SBATCH --time=24:00:00
 #SBATCH --requeue

@@ -12,9 +12,16 @@ if TYPE_CHECKING:
     from nnp_uq.calculators.network import NNPCalculator
     from nnp_uq.reference.dft.calculator import PySCFCalculator
     from nnp_uq.reference.gpaw.calculator import GPAWCalculator
-    from nnp_uq.reference.levels import name_level
+    from nnp_uq.reference.levels import name_level, reads_spin_as
 
-__all__ = ["AdaptiveCalculator", "GPAWCalculator", "NNPCalculator", "PySCFCalculator", "name_level"]
+__all__ = [
+    "AdaptiveCalculator",
+    "GPAWCalculator",
+    "NNPCalculator",
+    "PySCFCalculator",
+    "name_level",
+    "reads_spin_as",
+]
 
 _HOMES = {
     "AdaptiveCalculator": "calculators.adaptive",
@@ -22,5 +29,6 @@ _HOMES = {
     "PySCFCalculator": "reference.dft.calculator",
     "GPAWCalculator": "reference.gpaw.calculator",
     "name_level": "reference.levels",
+    "reads_spin_as": "reference.levels",
 }
 __getattr__ = on_first_use(__name__, _HOMES)

@@ -41,6 +41,12 @@ class Jobs:
                 **options.get("scheduler_options", {}),
             },
         }
+        if settings.queue_system == "slurm":
+            # A task for each core, since MPI starts no more ranks than the job has tasks.
+            skipped = [*options.get("job_directives_skip", ()), "-n 1", "--cpus-per-task"]
+            tasks = ["--nodes=1", f"--ntasks={options.get('job_cpu') or settings.cores}"]
+            extra = [*tasks, *options.get("job_extra_directives", ())]
+            ours |= {"job_directives_skip": skipped, "job_extra_directives": extra}
         try:
             self.cluster = kind(n_workers=0, **defaults | options | ours)
         except (TypeError, ValueError, RuntimeError) as error:

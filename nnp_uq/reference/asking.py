@@ -1,6 +1,7 @@
 """Asking a reference calculator about a structure."""
 
 import importlib
+import logging
 import sys
 import time
 from contextlib import ExitStack
@@ -14,12 +15,14 @@ from ase.calculators.calculator import BaseCalculator, compare_atoms
 
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Answer
-from nnp_uq.data.state import State
+from nnp_uq.data.state import STATE_KEYS, State
 from nnp_uq.errors import NNPError, ReferenceFailed
 from nnp_uq.reference.launching import clean_directory, shared_threads
 from nnp_uq.reference.levels import checked_state
 from nnp_uq.reference.naming import Reference
 from nnp_uq.reference.programs.assembly import Assembly
+
+log = logging.getLogger(__name__)
 
 # In Å: a program may report the geometry back with fewer digits.
 _SAME_PLACE = 1e-5
@@ -31,11 +34,15 @@ def ask(calculator: BaseCalculator, atoms: Atoms) -> Answer:
     assembly = Assembly.of(calculator)
     try:
         answer = _attempt(assembly, atoms, state, careful=False)
-    except ReferenceFailed:
+    except ReferenceFailed as first:
         # PySCFCalculator retries by itself, and most programs' means are unknown.
         if not any(member.program.is_retried for member in assembly.members()):
             raise
-        answer = _attempt(assembly, atoms, state, careful=True)
+        log.warning("Trying again with stronger damping, since %s", first)
+        try:
+            answer = _attempt(assembly, atoms, state, careful=True)
+        except ReferenceFailed as second:
+            raise ReferenceFailed(f"{second}, on a second try with stronger damping") from second
     return replace(answer, seconds=time.monotonic() - started)
 
 
@@ -97,7 +104,7 @@ def _attempt(assembly: Assembly, atoms: Atoms, state: State, careful: bool) -> A
 def _answer(assembly: Assembly, atoms: Atoms, state: State) -> Answer:
     calculator, structure = assembly.program.calculator, atoms.copy()
     structure.set_constraint()
-    work = structure.copy()
+    work = _as_read_by(assembly, structure, state)
     work.calc = calculator
     forces = work.get_forces()
     energy, results = _free_energy(assembly, work), dict(calculator.results)
@@ -115,6 +122,19 @@ def _answer(assembly: Assembly, atoms: Atoms, state: State) -> Answer:
     )
     shapes = {"dipole": (3,), "charges": (len(work),), "gap": (), "s_squared": ()}
     return Answer(frame, state, **{k: _extra(results.get(k), shape) for k, shape in shapes.items()})
+
+
+def _as_read_by(assembly: Assembly, atoms: Atoms, state: State) -> Atoms:
+    """A copy whose `info` has the state in the reference's own terms, or not at all."""
+    work = atoms.copy()
+    work.info = {key: value for key, value in work.info.items() if key not in STATE_KEYS}
+    for program in assembly.bearers_of_state():
+        if program.spin_offset is not None:
+            spin = None if state.spin is None else state.spin + program.spin_offset
+            work.info |= {
+                k: v for k, v in (("charge", state.charge), ("spin", spin)) if v is not None
+            }
+    return work
 
 
 def _free_energy(assembly: Assembly, atoms: Atoms) -> Any:

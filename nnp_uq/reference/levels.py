@@ -10,10 +10,10 @@ from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.data.level import Level, check_same_level
 from nnp_uq.data.pairs import check_computable, check_orbitals
-from nnp_uq.data.state import State, declared_state
+from nnp_uq.data.state import State, declared_state, implied_state
 from nnp_uq.errors import InputError
 from nnp_uq.reference.programs.assembly import Assembly
-from nnp_uq.reference.programs.base import Program
+from nnp_uq.reference.programs.base import READS_SPIN_AS, SPIN_OFFSETS, Program
 from nnp_uq.reference.programs.codes import espresso_keywords
 
 Calculator = TypeVar("Calculator")
@@ -21,7 +21,7 @@ Calculator = TypeVar("Calculator")
 # They say how a program runs or what it prints, not what it computes.
 _INCIDENTAL = {
     *("verbosity", "txt", "command", "directory", "label", "device", "parallel"),
-    *("max_iterations", "mixer_damping", "maxiter", "cache_api"),
+    *("max_iterations", "mixer_damping", "mixer_memory", "maxiter", "cache_api"),
     *("ncore", "npar", "kpar", "nelm", "lwave", "lcharg"),
     *("tprnfor", "tstress", "outdir", "wfcdir", "prefix", "disk_io", "electron_maxstep"),
     *("max_scf", "print_level", "set_pos_file"),
@@ -36,6 +36,14 @@ def name_level(calculator: Calculator, name: str) -> Calculator:
     if not (isinstance(name, str) and name.strip()):
         raise InputError(f"a level's name must be text, not {name!r}")
     setattr(calculator, _NAME, name.strip())
+    return calculator
+
+
+def reads_spin_as(calculator: Calculator, convention: str) -> Calculator:
+    """Say that a calculator takes `charge` and `spin` from `atoms.info`, and how. Returns it."""
+    if convention not in SPIN_OFFSETS:
+        raise InputError(f"spin is read as {' or '.join(SPIN_OFFSETS)}, not {convention!r}")
+    setattr(calculator, READS_SPIN_AS, convention)
     return calculator
 
 
@@ -77,14 +85,17 @@ def state_of(calculator: BaseCalculator, atoms: Atoms) -> State:
     for program in programs:
         state = program.completed(state, atoms)
     if not any(program.hears_state for program in programs):
-        # Initial moments do reach a program, as its first guess.
         moments = round(abs(atoms.get_initial_magnetic_moments().sum()))
-        heard = own.otherwise(State(0, moments))
-        if state.charge not in (None, heard.charge) or state.spin not in (None, 0, heard.spin):
+        heard = own.otherwise(State(0, moments * any(each.hears_moments for each in programs)))
+        meant = state.otherwise(State(implied_state(atoms).charge))
+        if meant.charge not in (None, heard.charge) or meant.spin not in (None, 0, heard.spin):
             raise InputError(
-                f"the structure declares {declared}, which {programs[0].name} would ignore: "
-                "give that among its own arguments, or take it off the structure"
+                f"the structure declares {meant}, which {programs[0].name} would ignore: "
+                "give that among its own arguments, or take it off the structure. If the "
+                "calculator does read it from atoms.info, say how, with reads_spin_as"
             )
+    if len({program.spin_offset for program in programs} - {None}) > 1:
+        raise InputError("the reference's parts read the spin in different ways")
     return state.otherwise(State(charge=0))
 
 

@@ -6,14 +6,14 @@ import inspect
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from ase.calculators.calculator import BaseCalculator, StandardProfile
 from ase.calculators.genericfileio import BaseProfile
 from pydantic import BeforeValidator
 
 from nnp_uq.errors import InputError, NNPError
-from nnp_uq.reference.levels import name_level
+from nnp_uq.reference.levels import name_level, reads_spin_as
 from nnp_uq.reference.programs.assembly import Assembly
 from nnp_uq.settings import Settings, read_yaml
 
@@ -30,6 +30,7 @@ class Reference(Settings):
     calculator: str
     arguments: dict[str, Any] = {}  # noqa: RUF012  (pydantic copies it)
     level: str | None = None  # a name for settings that are not among the calculator's parameters
+    reads_spin_as: Literal["unpaired", "multiplicity"] | None = None  # from `atoms.info`
 
     @classmethod
     def named(cls, name: str) -> "Reference":
@@ -58,7 +59,7 @@ class Reference(Settings):
         if self.calculator == _XTB and spin is not None:
             state["multiplicity"] = state.pop("spin") + 1
         elif self.calculator not in (_PYSCF, _XTB):
-            if any(state.values()):
+            if any(state.values()) and not self.reads_spin_as:
                 raise InputError(
                     f"charge and spin cannot be passed on to {self.calculator}: "
                     "give them among its own arguments, in a reference file"
@@ -88,6 +89,8 @@ class Reference(Settings):
         if not hasattr(calculator, "get_forces"):
             raise InputError(f"{self.calculator} is not an ASE calculator")
         Assembly.of(calculator).program.release()
+        if self.reads_spin_as:
+            reads_spin_as(calculator, self.reads_spin_as)
         return calculator if self.level is None else name_level(calculator, self.level)
 
 

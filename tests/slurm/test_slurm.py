@@ -8,6 +8,7 @@ from pathlib import Path
 
 import ase.io
 import pytest
+from ase.calculators.emt import EMT
 
 import nnp_uq
 from nnp_uq.errors import InputError
@@ -56,7 +57,7 @@ def learn(reference, count=2, **options):
 def test_a_run_outlasts_its_jobs(emt_model_file):
     run = ["start.xyz", "-o", "run", "--model", emt_model_file, "--steps", "100000000"]
     run += ["--temperature", "100", "--timestep", "1", "--interval", "1000"]
-    (job,) = slurm("sbatch", "--parsable", "--time=1", "-c1", ROOT / "workflows/slurm-md.sh", *run)
+    (job,) = slurm("sbatch", "--parsable", "--time=1", "-n1", ROOT / "workflows/slurm-md.sh", *run)
     folder = RunFolder("run")
     wait_until(lambda: folder.read_summary().get("status") == "paused")
     paused = folder.read_summary()["steps"]
@@ -91,3 +92,30 @@ def test_a_time_limit_ends_learning_and_loses_no_label(tmp_path):
     learn(Witness(tmp_path).reference)
     assert stored(Path("run/labels.db"))[: len(before)] == before
     assert nnp_uq.inspect("run")["rounds"][-1]["number"] == 1
+
+
+@pytest.mark.parametrize("job", ["script", "worker"])
+def test_a_reference_can_start_its_ranks(job, monkeypatch):
+    """It needs `mpirun`, as `make test-external` installs it."""
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{ROOT / '.external/bin'}")
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
+    Path("ranks.yaml").write_text(f"calculator: {__name__}.OnTwoRanks")
+    if job == "script":
+        run = ["start.xyz", "-o", "run", "--reference", "ranks.yaml", "--steps", "1"]
+        run += ["--temperature", "100", "--timestep", "1"]
+        slurm("sbatch", ROOT / "workflows/slurm-md.sh", *run)
+        wait_until(lambda: stored(Path("run/labels.db")) or not jobs())
+    else:
+        Path("run").mkdir()
+        options = {"scheduler_options": {"host": "127.0.0.1"}, "worker_extra_args": LOCAL}
+        cluster = {"queue_system": "slurm", "jobs": 1, "cores": 2, "memory": "4GB"}
+        cluster["options"] = options
+        nnp_uq.label("start.xyz", "run/labels.db", "ranks.yaml", cluster=cluster)
+    assert stored(Path("run/labels.db"))
+
+
+class OnTwoRanks(EMT):
+    def calculate(self, *arguments):
+        subprocess.run(["mpirun", "-np", "2", "--bind-to", "none", "true"], check=True)
+        super().calculate(*arguments)

@@ -21,9 +21,6 @@ log = logging.getLogger(__name__)
 # A density is a good guess only for a nearby geometry: further off it can hold the SCF in an
 # excited state.
 _REUSE_DISTANCE = 0.5
-# A gap is closing below so many eV, or below this share of the molecule's widest. With PBE, H₂
-# has a lower, spin-polarised solution from about a third of its gap down.
-_CLOSING_GAP, _CLOSING_SHARE = 2.0, 0.35
 _METALLIC_GAP = 0.1
 # In Å. Γ alone samples a shorter cell badly.
 _LONG_CELL = 8.0
@@ -43,7 +40,6 @@ class PySCFCalculator(Calculator):
     def __init__(self, xc: str = "pbe", basis: str | dict[str, str] = "def2-svp", **more: Any):
         self.settings = PySCFSettings()
         self._previous: tuple[Atoms, tuple[int, int], np.ndarray] | None = None
-        self._widest_gaps: dict[str, float] = {}
         self._warned: set[str] = set()
         super().__init__()
         self.set(xc=xc, basis=basis, **more)
@@ -52,7 +48,7 @@ class PySCFCalculator(Calculator):
         if changes:
             settings = PySCFSettings.parse({**self.settings.model_dump(), **changes})
             check_functional(settings.xc, settings.dispersion, settings.basis)
-            self.settings, self._previous, self._widest_gaps = settings, None, {}
+            self.settings, self._previous = settings, None
             self.parameters.update(settings.model_dump())
             self.reset()
         return changes
@@ -65,7 +61,9 @@ class PySCFCalculator(Calculator):
             del record["broken_symmetry"]
         if atoms.pbc.any():
             record.pop("ecp", None)
-            record |= {"pseudo": pseudopotentials(settings), "kpts": record.get("kpts", [1, 1, 1])}
+            record["pseudo"] = pseudopotentials(settings)
+            if settings.kspacing is None:
+                record.setdefault("kpts", [1, 1, 1])
         names = {name: value.lower() for name, value in record.items() if isinstance(value, str)}
         return {"program": "pyscf", **record, **names}
 
@@ -90,7 +88,8 @@ class PySCFCalculator(Calculator):
             raise PropertyNotImplementedError("stress needs a periodic cell")
         if {"dipole", "charges"} & set(properties) and atoms.pbc.any():
             raise PropertyNotImplementedError("a dipole and charges are for molecules")
-        solver = Solver(self.settings, build_system(self.settings, atoms), self._state(atoms)[1])
+        system = build_system(self.settings, atoms)
+        solver = Solver(self.settings.with_mesh_for(atoms), system, self._state(atoms)[1])
         guess, self._previous = self._guess(atoms), None
         with lib.with_omp_threads(allocation.cores()):
             method = solver.solve(guess)
@@ -113,6 +112,8 @@ class PySCFCalculator(Calculator):
         is_alike = np.array_equal(earlier.numbers, atoms.numbers) and all(earlier.pbc == atoms.pbc)
         if state != self._state(atoms) or not is_alike:
             return None
+        if self.settings.with_mesh_for(earlier) != self.settings.with_mesh_for(atoms):
+            return None
         # Wrapping an atom changes the phases of its orbitals.
         moves = atoms.get_positions(wrap=True) - earlier.get_positions(wrap=True)
         moves = np.vstack([moves, atoms.cell.array - earlier.cell])
@@ -120,21 +121,19 @@ class PySCFCalculator(Calculator):
         return density if 0 < np.linalg.norm(moves, axis=1).max() < _REUSE_DISTANCE else None
 
     def _advise(self, atoms: Atoms, solver: Solver) -> None:
-        gap, is_sharp = self.results["gap"], solver.is_restricted and not self.settings.smearing
+        gap, settings = self.results["gap"], self.settings
+        is_sharp = not (solver.spin or settings.broken_symmetry or settings.smearing)
         if not solver.is_periodic:
-            formula = atoms.get_chemical_formula()
-            self._widest_gaps[formula] = widest = max(gap, self._widest_gaps.get(formula, 0.0))
-            if is_sharp and gap < max(_CLOSING_GAP, _CLOSING_SHARE * widest):
+            if is_sharp and not solver.is_restricted:
                 self._warn_once(
-                    "The restricted gap has closed to %.2f eV. If a bond is breaking, these "
-                    "labels are wrong: start a run with broken_symmetry or smearing",
-                    gap,
+                    "A bond is breaking: the labels follow the lower solution, with ⟨S²⟩ = %.2f",
+                    self.results["s_squared"],
                 )
             return
         if is_sharp and gap < _METALLIC_GAP:
             self._warn_once("The gap has closed to %.2f eV: a metal needs smearing", gap)
-        if self.settings.kpts is None and (side := atoms.cell.lengths().min()) < _LONG_CELL:
-            self._warn_once("Only Γ is sampled in a cell %.1f Å long: give kpts", side)
+        if solver.settings.kpts is None and (side := atoms.cell.lengths().min()) < _LONG_CELL:
+            self._warn_once("Only Γ is sampled in a cell %.1f Å long: give kspacing", side)
 
     def _warn_once(self, message: str, value: float) -> None:
         if message not in self._warned:

@@ -12,6 +12,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from nnp_uq.errors import ReferenceFailed
+from nnp_uq.reference.dft.instability import polarised_density
 from nnp_uq.reference.dft.settings import PySCFSettings
 
 log = logging.getLogger(__name__)
@@ -28,11 +29,17 @@ class Solver:
         self.settings, self.system, self.spin = settings, system, spin
         self.is_periodic = hasattr(system, "lattice_vectors")
         self.is_restricted = not (spin or settings.broken_symmetry)
+        self._breaks_symmetry = settings.broken_symmetry
 
     def solve(self, guess: np.ndarray | None) -> Any:
         """A converged calculation, or `ReferenceFailed`."""
+        if self.is_restricted and not self.is_periodic and np.ndim(guess) == 3:  # type: ignore[arg-type]
+            guess = np.sum(guess, axis=0)  # type: ignore[arg-type]
         method = self._converged(guess)
-        method = self._lowest(method) if self.settings.broken_symmetry else method
+        if self._breaks_symmetry:
+            method = self._lowest(method)
+        elif self.is_restricted and not (self.is_periodic or self.settings.smearing):
+            method = self._stable(method)
         electrons = np.sum(method.mo_occ) / math.prod(self.settings.kpts or ())
         if abs(electrons - self.system.nelectron) > _SAME_COUNT:
             raise ReferenceFailed(
@@ -144,7 +151,18 @@ class Solver:
 
     def _restart(self, guess: np.ndarray | None) -> np.ndarray | None:
         """Afresh, since the guess may be at fault; unless it is what breaks the symmetry."""
-        return guess if self.settings.broken_symmetry else None
+        return guess if self._breaks_symmetry else None
+
+    def _stable(self, restricted: Any) -> Any:
+        """The restricted solution, unless a bond is breaking and unequal spins lie lower."""
+        density = polarised_density(restricted, self.diagnostics(restricted)["gap"])
+        if density is None:
+            return restricted
+        self.is_restricted, self._breaks_symmetry = False, True
+        method = self._converged(density)
+        if method.e_tot > restricted.e_tot + _SAME_ENERGY:
+            raise ReferenceFailed("the restricted solution is unstable, and no lower one was found")
+        return self._lowest(method)
 
     def _lowest(self, method: Any) -> Any:
         """Equal spin densities stay equal in an SCF, even where unequal ones lie lower."""

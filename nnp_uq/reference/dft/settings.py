@@ -2,14 +2,16 @@
 
 from typing import Self
 
+from ase import Atoms
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from nnp_uq.data.kpoints import mesh_for
 from nnp_uq.reference.dft.functionals import whole_name
 from nnp_uq.settings import Settings
 
 # They decide how closely a level of theory is solved, not which one it is.
 NUMERICAL = {"grid_level", "conv_tol", "max_cycle", "density_fit", "auxbasis"}
-PERIODIC = {"kpts", "pseudo", "ke_cutoff"}
+PERIODIC = {"kpts", "kspacing", "pseudo", "ke_cutoff"}
 
 
 class PySCFSettings(Settings):
@@ -25,6 +27,7 @@ class PySCFSettings(Settings):
     dispersion: str | None = None
     grid_level: int = Field(3, ge=0, le=9)
     kpts: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+    kspacing: float | None = Field(None, gt=0)  # Å⁻¹, with the factor 2π
     pseudo: str | dict[str, str] | None = None
     ke_cutoff: float | None = Field(None, gt=0)  # Ha
     conv_tol: float = Field(1e-9, gt=0)
@@ -45,3 +48,14 @@ class PySCFSettings(Settings):
         if self.broken_symmetry and self.smearing:
             raise ValueError("choose broken_symmetry or smearing, not both")
         return self
+
+    @model_validator(mode="after")
+    def _one_way_to_sample(self) -> Self:
+        if self.kpts and self.kspacing:
+            raise ValueError("choose kspacing or kpts, not both")
+        return self
+
+    def with_mesh_for(self, atoms: Atoms) -> Self:
+        if self.kspacing is None:
+            return self
+        return self.model_copy(update={"kpts": mesh_for(atoms, self.kspacing), "kspacing": None})

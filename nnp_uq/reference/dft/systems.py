@@ -17,6 +17,8 @@ from nnp_uq.reference.dft.settings import PERIODIC, PySCFSettings
 
 # Complex numbers on the grid: each orbital with its gradient, and each atom's potential with its.
 _BYTES_PER_GRID_VALUE = 4 * 16
+# The functionals that have potentials of their own. Other GGAs borrow those of PBE.
+_GTH_FOR = {"blyp": "gth-blyp", "bp86": "gth-bp", "olyp": "gth-olyp"}
 _ELSEWHERE = "For larger systems, name any other ASE calculator as the reference"
 
 
@@ -36,7 +38,13 @@ def build_system(settings: PySCFSettings, atoms: Atoms) -> Any:
 def pseudopotentials(settings: PySCFSettings) -> str | dict[str, str]:
     from pyscf.dft import libxc
 
-    return settings.pseudo or ("gth-pade" if libxc.is_lda(settings.xc) else "gth-pbe")
+    if settings.pseudo:
+        return settings.pseudo
+    if libxc.is_lda(settings.xc):
+        return "gth-pade"
+    functional = libxc.parse_xc(settings.xc)
+    own = (name for xc, name in _GTH_FOR.items() if libxc.parse_xc(xc) == functional)
+    return next(own, "gth-pbe")
 
 
 def _molecule(settings: PySCFSettings, atoms: Atoms) -> Any:
@@ -65,7 +73,7 @@ def _cell(settings: PySCFSettings, atoms: Atoms) -> Any:
     if spin or not settings.smearing:
         _check_electrons(atoms, cell.nelectron, charge, spin)
     points = math.prod(int(size) for size in cell.mesh)
-    values = cell.nao * math.prod(settings.kpts or ()) + cell.natm
+    values = cell.nao * math.prod(settings.with_mesh_for(atoms).kpts or ()) + cell.natm
     if (needed := points * values * _BYTES_PER_GRID_VALUE) > allocation.memory():
         raise InputError(
             f"the cell is too large for PySCF: {cell.nao} orbitals on {points} grid points need "
@@ -117,7 +125,8 @@ def _with_basis(
             )
     except (BasisNotFoundError, KeyError, RuntimeError, ValueError) as error:
         detail = " ".join(str(error).split())
-        raise InputError(f"basis {settings.basis!r} cannot be used: {detail}") from None
+        cores = f" with pseudo {more['pseudo']!r}" if "pseudo" in more else ""
+        raise InputError(f"basis {settings.basis!r}{cores} cannot be used: {detail}") from None
     if bare := set(range(len(atoms))) - {system.bas_atom(i) for i in range(system.nbas)}:
         raise InputError(f"the basis has no functions for {symbols[min(bare)]}")
     return system

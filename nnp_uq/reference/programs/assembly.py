@@ -21,9 +21,16 @@ class Correction(Program):
     has_all_in_parameters = True
 
 
+class Network(Program):
+    """A model of ours, which refuses a state that it has not learned."""
+
+    spin_offset = 0
+
+
 # By the class's name, so that no optional package has to be imported.
 _KNOWN: dict[str, type[Program]] = {
     "PySCFCalculator": libraries.PySCF,
+    "NNPCalculator": Network,
     "TBLite": libraries.Xtb,
     "EMT": libraries.Emt,
     "LennardJones": libraries.Library,

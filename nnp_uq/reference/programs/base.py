@@ -7,9 +7,14 @@ from typing import Any
 
 from ase import Atoms
 
-from nnp_uq.data.state import State
+from nnp_uq.data.state import State, implied_state
 from nnp_uq.errors import InputError
 from nnp_uq.reference.commands import anchored, mpi_ranks
+
+# The attribute in which a calculator is marked as reading `atoms.info`, and what its spin there
+# exceeds the number of unpaired electrons by.
+READS_SPIN_AS = "nnp_uq_reads_spin_as"
+SPIN_OFFSETS = {"unpaired": 0, "multiplicity": 1}
 
 
 class Program:
@@ -39,8 +44,18 @@ class Program:
 
     @property
     def hears_state(self) -> bool:
-        """Whether a structure's charge and spin can reach it. These never read `atoms.info`."""
-        return not type(self.calculator).__module__.startswith(("ase.", "gpaw."))
+        """Whether a structure's charge and spin are known to reach it."""
+        return self.spin_offset is not None
+
+    @property
+    def spin_offset(self) -> int | None:
+        """None unless it reads the charge and spin from `atoms.info`."""
+        return SPIN_OFFSETS.get(getattr(self.calculator, READS_SPIN_AS, ""))
+
+    @property
+    def hears_moments(self) -> bool:
+        """ASE hands initial moments to the programs that it drives, as their first guess."""
+        return type(self.calculator).__module__.startswith(("ase.", "gpaw."))
 
     def own_state(self) -> State:
         given = self.parameters
@@ -49,10 +64,14 @@ class Program:
 
     def completed(self, state: State, atoms: Atoms) -> State:
         """With what it assumes where nothing is given."""
-        return state
+        if not hasattr(self.calculator, READS_SPIN_AS):
+            return state
+        return state.otherwise(implied_state(atoms)).otherwise(State(0, 0))
 
     def check(self, atoms: Atoms, state: State) -> None:
         """Refuse a structure or setting for which its result would be no label."""
+        if hasattr(self.calculator, READS_SPIN_AS) and not atoms.pbc.any():
+            check_electrons(atoms, state)
 
     @property
     def ranks(self) -> int:

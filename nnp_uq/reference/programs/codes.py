@@ -10,6 +10,7 @@ import numpy as np
 from ase import Atoms
 from ase.config import cfg
 
+from nnp_uq.data.kpoints import mesh_for
 from nnp_uq.data.state import State, implied_state
 from nnp_uq.errors import InputError
 from nnp_uq.reference.commands import anchored
@@ -17,6 +18,7 @@ from nnp_uq.reference.programs.base import Program, check_electrons, swapped, wh
 
 # In Å. Across less, atoms touch images that the model does not see.
 _LEAST_VACUUM = 6.0
+_CP2K_SPACING = re.compile(r"\bKSPACING +(\d*\.?\d+)", re.I)
 
 
 class Espresso(Program):
@@ -109,6 +111,14 @@ class Vasp(Program):
         with swapped(self.calculator, "command", anchored(command, self.calculator.directory)):
             yield
 
+    @property
+    def has_converged(self) -> bool:
+        """VASP 5 says that EDIFF is reached also when it has run out of iterations."""
+        outcar = Path(self.calculator.directory, "OUTCAR").read_text(errors="replace")
+        limit = re.findall(r"^\s*NELM\s*=\s*(\d+)", outcar, re.M)[-1]  # VASP 6 echoes the INCAR.
+        cycles = re.findall(r"Iteration\s*\d+\(\s*(\d+)\)", outcar)[-1]
+        return super().has_converged and int(cycles) < int(limit)
+
     def _command(self) -> str:
         from_environment = (cfg.get(name) for name in self.calculator.env_commands)
         return self.calculator.command or next(filter(None, from_environment), "")
@@ -159,7 +169,15 @@ class Cp2k(Program):
     """Its input template may include files."""
 
     needs_cell = True
-    hears_state = False
+    hears_state = hears_moments = False
+
+    def check(self, atoms: Atoms, state: State) -> None:
+        _check_vacuum("CP2K", atoms)
+        if not atoms.pbc.any() and self.parameters["poisson_solver"] == "auto":
+            # ASE then chooses the solver of Martyna and Tuckerman.
+            spans = np.ptp(atoms.get_scaled_positions(wrap=False), axis=0)
+            if spans.max() > 0.5:
+                raise InputError("CP2K needs a cell that is twice as wide as the molecule")
 
     @property
     def gives_stress(self) -> bool:
@@ -179,15 +197,20 @@ class Cp2k(Program):
     @contextmanager
     def prepared(self, atoms: Atoms, state: State, careful: bool) -> Iterator[None]:
         self.release()  # A shell that is running has not been given its share of the threads.
+
+        def scheme(spacing: re.Match[str]) -> str:
+            return "SCHEME MONKHORST-PACK {} {} {}".format(*mesh_for(atoms, float(spacing[1])))
+
         try:
-            yield
+            with self._with_parameters(inp=_CP2K_SPACING.sub(scheme, self.parameters["inp"])):
+                yield
         finally:
             self.release()
 
 
 class Gpaw(Program):
     needs_cell = True
-    has_all_in_parameters = True
+    has_all_in_parameters = hears_moments = True
     hears_state = False
 
     def check(self, atoms: Atoms, state: State) -> None:

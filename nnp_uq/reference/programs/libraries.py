@@ -13,12 +13,13 @@ from nnp_uq.reference.dft.systems import build_system, electronic_state
 from nnp_uq.reference.programs.base import Program, check_electrons
 
 _MOST_FOR_PYSCF = 500  # atoms
-_CAREFUL_XTB = {"mixer_damping": 0.1, "max_iterations": 2000}
+# By default Broyden's mixer remembers every cycle, which is slow and stalls it.
+_CAREFUL_XTB = {"mixer_damping": 0.1, "max_iterations": 1000, "mixer_memory": 5}
 
 
 class Library(Program):
     has_all_in_parameters = True
-    writes_files = False
+    writes_files = hears_moments = False
 
 
 class Emt(Library):
@@ -34,6 +35,7 @@ class Emt(Library):
 
 class PySCF(Library):
     holds_orbitals = True
+    spin_offset = 0
 
     def settings(self, atoms: Atoms) -> dict[str, Any]:
         return dict(self.calculator.level(atoms))
@@ -57,7 +59,7 @@ class PySCF(Library):
 
 
 class Xtb(Library):
-    holds_orbitals = is_retried = True
+    holds_orbitals = is_retried = hears_state = True
 
     def settings(self, atoms: Atoms) -> dict[str, Any]:
         return {k: v for k, v in self.parameters.items() if k not in ("charge", "multiplicity")}
