@@ -73,7 +73,8 @@ def test_gradients_stop_a_command_which_goes_on_once_they_are_mended(tmp_path, m
     assert nnp_uq.label(tmp_path / "all.xyz", store, Misread()).computed == 8
 
 
-def test_gradients_give_no_frequencies(cli, tmp_path):
+def test_gradients_give_no_frequencies(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     cluster(0, 0)[:4].write(tmp_path / "start.xyz")
     (tmp_path / "misread.yaml").write_text(f"calculator: {__name__}.Misread")
     with pytest.raises(ReferenceFailed, match="seems to return gradients"):
