@@ -1,6 +1,6 @@
 """The tasks beside plain ASE on the same reference.
 
-python -m benchmarks.tasks NAME...   relax, neb, vibrations, pyscf or profile; runs are cached
+python -m benchmarks.tasks NAME...   near, relax, neb, vibrations, pyscf or profile; runs are cached
 """
 
 import sys
@@ -25,6 +25,7 @@ from nnp_uq.workflows.run_settings import DynamicsSettings
 from nnp_uq.workflows.tasks.free_energy import Window, joined
 
 MOLECULES = ["CH3CH2OH", "CH3COOH", "C6H6", "CH3CONH2", "trans-butane", "C5H5N"]
+SMALL_MOLECULES = ["H2O", "SH2", "NH3", "CH4", "H2CO", "HCN", "CO2", "C2H4", "CH3OH", "H2O2"]
 # The model that a task leaves behind takes no part in its result, so little is spent on it.
 QUICK = {"learning": {"steps": 5}, "workers": 1}
 
@@ -57,6 +58,17 @@ def slab(surface, symbol, adsorbate, site):
     atoms.set_constraint(FixAtoms(mask=atoms.get_tags() == 3))
     add_adsorbate(atoms, adsorbate, 1.8, site)
     return atoms
+
+
+def near():
+    """From ASE's geometries, which are minima at another level of theory."""
+    rows = []
+    for name in SMALL_MOLECULES:
+        energy = relaxed(molecule(name), "xtb", 0.02).get_potential_energy()
+        calls = Counted.calls
+        found = nnp_uq.relax(molecule(name), CACHE / f"near-{name}", reference="xtb", **QUICK)
+        rows.append([name, calls, found.reference_calls, f"{1000 * (found.energy - energy):.1f}"])
+    common.print_table(["calls", "BFGS", "relax", "meV above BFGS"], rows)
 
 
 def relax():
@@ -105,8 +117,10 @@ def neb():
                 energies = [image.get_potential_energy() for image in images]
                 counts.append((Counted.calls, max(energies) - energies[0]))
         calls, barrier = min(counts)
-        rows.append([name, calls, found.reference_calls, f"{barrier:.4f}", f"{found.barrier:.4f}"])
-    common.print_table(["", "ASE's calls", "ours", "ASE's barrier, eV", "ours"], rows)
+        ours = found.reference_calls, found.calls["mode"]
+        rows.append([name, calls, *ours, f"{barrier:.4f}", f"{found.barrier:.4f}"])
+    headings = ["", "ASE's calls", "ours", "of them for curvatures", "ASE's barrier, eV", "ours"]
+    common.print_table(headings, rows)
 
 
 def compared(name, atoms, found, truth):
@@ -194,4 +208,4 @@ def profile(steps=6000):
 
 if __name__ == "__main__":
     for each in sys.argv[1:]:
-        {task.__name__: task for task in (relax, neb, vibrations, pyscf, profile)}[each]()
+        {task.__name__: task for task in (near, relax, neb, vibrations, pyscf, profile)}[each]()

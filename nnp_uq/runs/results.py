@@ -20,7 +20,7 @@ def result_in_words(command: str, summary: Mapping[str, Any]) -> list[str]:
             f"and {summary['reverse_barrier']:.4f} eV back.",
             f"The ends and the saddle are the reference's, the saddle with a largest force of "
             f"{summary['max_force']:.2g} eV/Å. The other images are the model's.",
-            "They are in path.xyz. `vibrations` on saddle.xyz shows whether it is of first order.",
+            "The reference's forces show one downhill curvature. See saddle.xyz and path.xyz.",
         ]
     if command == "vibrations":
         frequencies = ", ".join(f"{abs(f):.0f}{'i' * (f < 0)}" for f in summary["frequencies"])

@@ -1,7 +1,7 @@
 """Joining umbrella windows by MBAR, and moving the result from the model to the reference."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -30,16 +30,19 @@ def mbar() -> Any:
     return pymbar
 
 
-def joined(windows: Sequence[Window], kelvin: float) -> dict[str, Any]:
+def joined(
+    windows: Sequence[Window], kelvin: float, check_time: Callable[[], None] = lambda: None
+) -> dict[str, Any]:
     """A point for each window, from the bin around its centre. Errors are from the lowest point."""
     kt, centres = units.kB * kelvin, np.array([window.restraint.centre for window in windows])
     stride = -(-(len(windows) ** 2) * len(windows[0].values) // _MOST_SAMPLES)
     values = np.array([window.values[::stride] for window in windows])
     own, estimate = _profile(windows, values, kt, None)
     blocks = np.array_split(np.arange(values.shape[1]), _BLOCKS)
-    others = [
-        _profile(windows, np.delete(values, block, 1), kt, estimate.f_k)[0] for block in blocks
-    ]
+    others = []
+    for block in blocks:
+        check_time()
+        others.append(_profile(windows, np.delete(values, block, 1), kt, estimate.f_k)[0])
 
     spreads = np.array([window.gaps.var(ddof=1) for window in windows])
     shifts = np.array([window.gaps.mean() for window in windows]) - spreads / (2 * kt)

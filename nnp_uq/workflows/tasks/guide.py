@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from ase import Atoms
@@ -13,7 +14,9 @@ from nnp_uq.calculators.network import changes_between
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Label, Purpose, Query
 from nnp_uq.errors import InputError, ReferenceFailed
-from nnp_uq.workflows.tasks.interpolation import Distances, Interpolation
+from nnp_uq.workflows.tasks.features import Features
+from nnp_uq.workflows.tasks.interpolation import Interpolation
+from nnp_uq.workflows.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +29,11 @@ class Guide:
     """Beneath lies a calibrated model, or else a teacher's labels, or else nothing."""
 
     def __init__(
-        self, loop: Loop, shapes: Sequence[Atoms], lift: float, cell: bool = False
+        self, task: Task[Any], shapes: Sequence[Atoms], lift: float, cell: bool = False
     ) -> None:
-        self._loop, self._lift, self._distances = loop, lift, Distances(shapes, cell)
+        self._loop = loop = task.loop
+        self.check_time, self._lift, self._features = task.check_time, lift, Features(shapes, cell)
+        self._predicted: dict[int, tuple[float, np.ndarray, np.ndarray]] = {}  # by label
         self.has_model = bool(loop.learner and loop.learner.is_calibrated and loop.knows(shapes[0]))
         self._fit()
 
@@ -44,7 +49,8 @@ class Guide:
         return _OnGuide(self)
 
     def at(self, atoms: Atoms) -> tuple[float, np.ndarray, np.ndarray]:
-        """The energy, the forces, and the stress times the volume."""
+        """The energy, the forces, and the stress times the volume. Every search passes here."""
+        self.check_time()
         energy, forces, virial = self._beneath(atoms)
         own = self._pinned.at(atoms) if self._pinned else (0.0, 0.0, 0.0)
         return energy + own[0], forces + own[1], virial + own[2]
@@ -93,14 +99,21 @@ class Guide:
         self._fit()
         return label
 
+    def probe(self, atoms: Atoms, stage: int) -> Label:
+        """A label for a finite difference. It is too near another to be interpolated."""
+        return self._loop.label_one(self._loop.query(atoms.copy(), "mode", round=stage))
+
     def _of_teacher(self, atoms: Atoms) -> Label | None:
         if (teacher := self._teacher) is None:
             return None
+        self.check_time()
+        teacher.caller.deadline = self._loop.caller.deadline
         try:
             teacher.check([Frame(atoms, origin="")])
             teacher.open()
             return teacher.label_one(Query(atoms.copy(), "search"))
         except (InputError, ReferenceFailed) as error:
+            self.check_time()  # An abandoned call is no fault of the teacher's.
             self._loop.dismiss_teacher(str(error))
             return None
 
@@ -118,13 +131,17 @@ class Guide:
 
     def _fit(self) -> None:
         taught = [each.frame for each in _in_use(self._teacher)] if self._teacher else []
-        self._taught = Interpolation(self._distances, taught, self._lift) if taught else None
+        self._taught = Interpolation(self._features, taught, self._lift) if taught else None
         frames = []
-        for frame in (label.frame for label in self.labels):
-            energy, forces, virial = self._beneath(frame.atoms)
+        for label in (each for each in self.labels if each.query.purpose != "mode"):
+            self.check_time()
+            frame = label.frame
+            if not (self.has_model and label.row in self._predicted):  # The model stays as it is.
+                self._predicted[label.row] = self._beneath(frame.atoms)
+            energy, forces, virial = self._predicted[label.row]
             frames.append(frame.less(energy, forces, virial / (frame.atoms.cell.volume or 1)))
         lift = 0.0 if self._taught or self.has_model else self._lift
-        self._pinned = Interpolation(self._distances, frames, lift) if frames else None
+        self._pinned = Interpolation(self._features, frames, lift) if frames else None
 
 
 def _in_use(loop: Loop) -> list[Label]:

@@ -5,27 +5,32 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.build import minimize_rotation_and_translation
+from ase.calculators.singlepoint import SinglePointCalculator
 from ase.geometry import find_mic
-from ase.mep import NEB, idpp_interpolate
+from ase.mep import NEB
 from ase.optimize import FIRE
 from pydantic import Field
 
 from nnp_uq.data.compositions import own_state
-from nnp_uq.data.constraints import free_atoms
-from nnp_uq.data.writing import to_extxyz
+from nnp_uq.data.constraints import free_atoms, restraint_energy
+from nnp_uq.data.records import Label
 from nnp_uq.errors import InputError
-from nnp_uq.files import PathLike, write_text
+from nnp_uq.files import PathLike
 from nnp_uq.workflows.limits import Stop
+from nnp_uq.workflows.tasks.curvature import downhill_curvatures
+from nnp_uq.workflows.tasks.first_path import aligned, first_path
 from nnp_uq.workflows.tasks.guide import Guide, with_results
 from nnp_uq.workflows.tasks.interpolation import LIFT
+from nnp_uq.workflows.tasks.motions import farthest, moved
 from nnp_uq.workflows.tasks.relax import PATIENCE, check_movable, largest_force, minimum
+from nnp_uq.workflows.tasks.saving import save_structures
 from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
 
-_START, _END, _PATH = range(3)  # stages
+_START, _END, _PATH = range(3)  # stages. Steps around a label have that of the path, plus its row.
 _SAME = 0.05  # Å
 _SURE = 0.02  # eV: an image that is less sure than this gets a label before the highest does
 _SPRING, _MOST_STEPS, _LONGEST_STEP = 1.0, 250, 0.1
+_PUSHES = (0.2, 0.4, 0.6)  # Å, in turn, off a stationary point that is no saddle of first order
 _LIFT = 1.0  # eV; a minimum's would hold the images to the labels
 
 
@@ -73,55 +78,37 @@ def _check_ends(first: Atoms, last: Atoms) -> None:
         raise InputError("the ends must have the same fixed atoms, at the same places")
 
 
-def _aligned(first: Atoms, last: Atoms) -> Atoms:
-    last = last.copy()
-    if not (first.pbc.any() or first.constraints):
-        minimize_rotation_and_translation(first, last)
-    return last
-
-
 def _check_apart(first: Atoms, last: Atoms, fault: str) -> None:
-    if np.abs(_aligned(first, last).positions - first.positions).max() < _SAME:
+    if np.abs(aligned(first, last).positions - first.positions).max() < _SAME:
         raise InputError(f"{fault}: no barrier lies between them")
-
-
-def _interpolated(first: Atoms, last: Atoms, count: int) -> list[Atoms]:
-    images = [*(first.copy() for _ in range(count + 1)), _aligned(first, last)]
-    random = np.random.default_rng(0)
-    NEB(images, method="improvedtangent").interpolate(apply_constraint=False)
-    for image in images[1:-1]:  # A symmetry could hold the band on a ridge.
-        image.rattle(0.01, rng=random)
-    idpp_interpolate(
-        NEB(images, method="improvedtangent"), traj=None, log=None, mic=first.pbc.any()
-    )
-    return images
 
 
 def _work(task: Task[NEBSettings]) -> dict[str, Any]:
     fmax, given = task.settings.fmax, task.structures
     first, last = (
-        minimum(Guide(task.loop, given, LIFT), end, fmax, stage=stage)
+        minimum(Guide(task, given, LIFT), end, fmax, stage=stage)
         for stage, end in zip((_START, _END), given, strict=True)
     )
     _check_apart(first, last, "both ends relax to the same minimum")
-    images = _interpolated(first, last, task.settings.images)
-    band = _Band(Guide(task.loop, images, _LIFT), images, fmax)
-    saddle = band.saddle()
+    images = first_path(first, last, task.settings.images, task.check_time)
+    highest_end = max(first.get_potential_energy(), last.get_potential_energy())
+    band = _Band(Guide(task, images, _LIFT), images, fmax)
+    saddle = band.saddle(highest_end)
     ends = {0: first, band.top: saddle, len(images) - 1: last}
     energies = [ends.get(i, image).get_potential_energy() for i, image in enumerate(images)]
     sources = ["reference" if index in ends else "nnp" for index in range(len(images))]
-    texts = []
     for image, energy, source in zip(images, energies, sources, strict=True):
         image.info["source"] = source
-        texts.append(to_extxyz(image, {"energy": energy}))
-    write_text(task.folder.path / "path.xyz", "".join(texts))
-    write_text(task.folder.path / "saddle.xyz", to_extxyz(saddle))
+        image.calc = SinglePointCalculator(image, energy=energy - restraint_energy(image))
+    warnings = save_structures(task.folder.path / "path.xyz", images)
+    warnings += save_structures(task.folder.path / "saddle.xyz", [saddle])
     return {
         "barrier": energies[band.top] - energies[0],
         "reverse_barrier": energies[band.top] - energies[-1],
         "max_force": largest_force(saddle),
         "energies": [energy - energies[0] for energy in energies],
         "sources": sources,
+        "warnings": warnings,
     }
 
 
@@ -131,8 +118,39 @@ class _Band:
         self._first = [image.get_positions() for image in images]
         self.top, self._is_sure = len(images) // 2, False
 
-    def saddle(self) -> Atoms:
-        """With the reference's results."""
+    def saddle(self, highest_end: float) -> Atoms:
+        """With the reference's results: above both ends, and with one downhill curvature."""
+        guide, images = self._guide, self._images
+        for push in (*_PUSHES, None):
+            label = self._stationary_top()
+            found = with_results(images[0], label.frame)
+            # Within the square of fmax, as in `minimum`, neither can be called the higher.
+            if found.get_potential_energy() < highest_end + self._fmax**2:
+                raise Stop(
+                    "the band found no point above both ends, so there is no barrier to give: "
+                    "either the path only goes uphill, or it needs more images"
+                )
+            images[self.top] = aligned(images[self.top], found)
+            before, after = (aligned(found, images[self.top + side]) for side in (-1, 1))
+            tangent = after.positions - before.positions
+            downhill = downhill_curvatures(guide, found, tangent, _PATH + label.row)
+            if downhill.count == 1:
+                for image in images:
+                    image.calc = guide.calculator()
+                return found
+            if push is not None:
+                self._push(found, tangent if downhill.across is None else downhill.across, push)
+        if downhill.count:
+            raise Stop(
+                "the band keeps returning to a point with more than one downhill curvature, which "
+                "is no transition state: move the ends off their symmetry, or lower fmax"
+            )
+        raise Stop(
+            "the band's highest point has no downhill curvature: it is a minimum on the way, or on "
+            "a plateau. Try more images, or a lower fmax"
+        )
+
+    def _stationary_top(self) -> Label:
         guide, images, forces = self._guide, self._images, []
         labels = [label for label in guide.labels if label.query.round == _PATH]
         if not labels:
@@ -143,23 +161,26 @@ class _Band:
             twins = [e for e in labels if self._is_sure and _is_twin(e.frame.atoms, atoms)]
             done = [e for e in twins if largest_force(with_results(atoms, e.frame)) < self._fmax]
             labels.append(done[0] if done else guide.label(atoms, "search", _PATH))
-            found = with_results(images[0], labels[-1].frame)
+            found = with_results(atoms, labels[-1].frame)
             forces.append(largest_force(found) if self._is_sure else np.inf)
             if forces[-1] < self._fmax:
-                break
+                return labels[-1]
             if len(forces) - np.argmin(forces) > 4 * PATIENCE:
                 raise Stop(
                     "the band does not settle: try more images, or a minimum on the way as an end"
                 )
-        if found.get_potential_energy() <= max(images[i].get_potential_energy() for i in (0, -1)):
-            raise Stop(
-                "no image lies above both ends: there is no barrier, or more images are needed"
-            )
-        if not done:
-            images[self.top].positions = found.positions
-        for image in images:
-            image.calc = guide.calculator()
-        return found
+
+    def _push(self, top: Atoms, direction: np.ndarray, length: float) -> None:
+        """Move the band that way, its top the most, and let the guide see the energy there."""
+        images = self._images
+        images[self.top] = top.copy()
+        for index in (*range(self.top + 1, len(images)), *range(self.top - 1, -1, -1)):
+            images[index] = aligned(images[index + (1 if index < self.top else -1)], images[index])
+        lengths = np.interp(range(len(images)), (0, self.top, len(images) - 1), (0, length, 0))
+        for index, own in enumerate(lengths):
+            images[index] = moved(images[index], own * direction / farthest(direction))
+        self._first = [image.get_positions() for image in images]
+        self._guide.label(images[self.top], "search", _PATH)
 
     def _next(self) -> Atoms:
         """Settle the band on the guide. The least sure image comes back, or else the highest."""
@@ -180,8 +201,8 @@ class _Band:
     def _settle(self, band: NEB, fmax: float) -> bool:
         optimiser = FIRE(band, maxstep=_LONGEST_STEP, logfile=None)
         steps = optimiser.irun(fmax, _MOST_STEPS)
-        return all(all(map(self._guide.trusts, self._images)) for _ in steps)
+        return all(all(map(self._guide.trusts, self._images[1:-1])) for _ in steps)
 
 
 def _is_twin(one: Atoms, other: Atoms) -> bool:
-    return bool(np.abs(_aligned(one, other).positions - one.positions).max() < _SAME)
+    return bool(np.abs(aligned(one, other).positions - one.positions).max() < _SAME)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -111,7 +112,7 @@ def _work(task: Task[ProfileSettings]) -> dict[str, Any]:
         )
         for restraint, own in zip(restraints, samples, strict=True)
     ]
-    result = joined(windows, settings.temperature)
+    result = joined(windows, settings.temperature, task.check_time)
     result["warnings"] += [
         f"{own['unfamiliar']:.0%} of the window at {restraint.centre:g} was unfamiliar to the model"
         for restraint, own in zip(restraints, samples, strict=True)
@@ -177,13 +178,19 @@ def _sampled(
         loop.start(starts[0])
         assert loop.policy is not None
         common = loop.evaluator.model.stripped(), settings, dynamics, loop.policy.threshold
-        work = (Work(partial(_sample, *common, i, starts[i], restraints[i])) for i in missing)
-        for place, result in loop.caller.executor.run(work, len(missing)):
+
+        def work(index: int) -> Work:
+            task.check_time()
+            left = loop.caller.deadline - time.monotonic()
+            sample = partial(_sample, *common, index, starts[index], restraints[index])
+            return Work(sample, left if math.isfinite(left) else None)
+
+        for place, result in loop.caller.executor.run(map(work, missing), len(missing)):
             if isinstance(result, Failure):
+                task.check_time()  # A window that outlasts it is abandoned.
                 centre = restraints[missing[place]].centre
                 raise BlowUp(f"the window at {centre:g} failed: {result.cause}")
             task.kept(f"sampled-{missing[place]}", result.copy)
-            task.check_time()
     return [task.kept(f"sampled-{index}", dict) for index in range(len(starts))]
 
 

@@ -6,21 +6,25 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 from ase.filters import FrechetCellFilter
-from ase.optimize import LBFGS
 from pydantic import Field
 
 from nnp_uq.data.constraints import free_atoms
-from nnp_uq.data.writing import to_extxyz
 from nnp_uq.errors import InputError
-from nnp_uq.files import PathLike, write_text
+from nnp_uq.files import PathLike
 from nnp_uq.workflows.limits import Stop
+from nnp_uq.workflows.tasks.descent import descend
 from nnp_uq.workflows.tasks.guide import Guide, with_results
 from nnp_uq.workflows.tasks.interpolation import LIFT
+from nnp_uq.workflows.tasks.motions import Motions, farthest, moved
+from nnp_uq.workflows.tasks.saving import save_structures
 from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
 
-_LONGEST_MOVE, _LONGEST_STEP, _MOST_STEPS = 0.5, 0.1, 200  # the first two in Å
+_LONGEST_MOVE = 0.5  # Å
 # The guide's own minimum is found to this share of the force that is left.
 _PRECISION = 0.1
+# Forces keep a symmetry, so a search would end on a symmetric saddle. The first step leaves it by
+# the one length, in Å. At the end, a search on the guide alone leaves it by the other.
+_NUDGE, _SHOVE = 0.005, 0.1
 PATIENCE = 25  # labels in a row that bring a search no further
 
 
@@ -54,13 +58,14 @@ def check_movable(atoms: Atoms) -> None:
 
 def _work(task: Task[RelaxSettings]) -> dict[str, Any]:
     (start,), cell = task.structures, task.settings.cell
-    atoms = minimum(Guide(task.loop, [start], LIFT, cell), start, task.settings.fmax, cell)
-    write_text(task.folder.path / "relaxed.xyz", to_extxyz(atoms))
+    atoms = minimum(Guide(task, [start], LIFT, cell), start, task.settings.fmax, cell)
+    warnings = save_structures(task.folder.path / "relaxed.xyz", [atoms])
     stress = float(np.abs(atoms.get_stress()).max()) if cell else None
     return {
         "energy": atoms.get_potential_energy(apply_constraint=False),
         "max_force": largest_force(atoms),
         "max_stress": stress,
+        "warnings": warnings,
     }
 
 
@@ -77,34 +82,62 @@ def minimum(guide: Guide, start: Atoms, fmax: float, cell: bool = False, stage: 
     found = [with_results(start, label.frame) for label in labels]
     while True:
         lowest = int(np.argmin([atoms.get_potential_energy() for atoms in found]))
-        for atoms in (found[lowest], found[-1]):  # So near, noise can decide which is lower.
-            is_low = atoms.get_potential_energy() - found[lowest].get_potential_energy() < fmax**2
-            if is_low and largest_force(atoms, cell) < fmax:
-                return atoms
-        search = _Descent(guide, found[lowest], cell)
-        atoms = guide.proposed(search.onward, max(fmax, _PRECISION * search.force) / 2)
+        level = found[lowest].get_potential_energy() + fmax**2  # So near, noise can decide.
+        settled = [
+            atoms
+            for atoms in found
+            if atoms.get_potential_energy() < level and largest_force(atoms, cell) < fmax
+        ]
+        force = largest_force(found[lowest], cell)
+        if not settled:
+            search = _Descent(guide, found[lowest], force, cell)
+            atoms = guide.proposed(search.onward, max(fmax, _PRECISION * force) / 2)
+            atoms = _off_symmetry(atoms, _NUDGE) if len(found) == 1 else atoms
+        else:
+            # One label shows no curvature, and a later one that is no lower has settled it.
+            is_open = settled[0] is found[-1] and (len(found) > 1 or guide.has_model)
+            if not (is_open and (lower := _beyond_ridge(guide, settled[0], fmax))):
+                return settled[0]
+            atoms = lower
         label = guide.label(atoms, "search", stage)
         if len(found) - lowest > PATIENCE:
             raise Stop(
-                f"the energy no longer falls, and a force of {search.force:.3g} eV/Å is left: "
+                f"the energy no longer falls, and a force of {force:.3g} eV/Å is left: "
                 "the reference's forces may be noisier than fmax"
             )
         found.append(with_results(start, label.frame))
 
 
+def _off_symmetry(atoms: Atoms, length: float) -> Atoms:
+    """Moved at random along its soft motions, where that raises the forces least."""
+    motions = Motions(atoms)
+    motion = motions.random_force(seed=0)
+    for _ in range(3):
+        motion = motions.motion_under(motion)
+    return moved(atoms, length * motion / (farthest(motion) or 1))
+
+
+def _beyond_ridge(guide: Guide, settled: Atoms, fmax: float) -> Atoms | None:
+    """A lower structure, if the guide shows that the energy curves downward from here."""
+    here, there = settled.copy(), _Descent(guide, _off_symmetry(settled, _SHOVE), fmax).onward()
+    here.calc, there.calc = guide.calculator(), guide.calculator()
+    fall = here.get_potential_energy() - there.get_potential_energy()
+    # Around a minimum it falls by no more than the forces that are left would say.
+    by_forces = np.vdot(settled.get_forces(), there.positions - here.positions)
+    return there.copy() if fall > max(by_forces, 0) + fmax**2 else None
+
+
 class _Descent:
-    def __init__(self, guide: Guide, start: Atoms, cell: bool) -> None:
-        self._guide, self._atoms, self._cell = guide, start.copy(), cell
-        self.force = largest_force(start, cell)
+    def __init__(self, guide: Guide, start: Atoms, force: float, cell: bool = False) -> None:
+        self._guide, self._atoms, self._force, self._cell = guide, start.copy(), force, cell
 
     def onward(self) -> Atoms:
         """Downhill from where it last ended, as far as the guide can be trusted."""
         atoms, earlier = self._atoms, self._atoms.get_positions()
         atoms.calc = self._guide.calculator()
-        moved: Any = FrechetCellFilter(atoms) if self._cell else atoms
-        optimiser = LBFGS(moved, maxstep=_LONGEST_STEP, logfile=None)
-        for _ in optimiser.irun(min(_PRECISION * self.force, 0.01) / 4, _MOST_STEPS):
+        moving = FrechetCellFilter(atoms) if self._cell else atoms
+        for _ in descend(moving, min(_PRECISION * self._force, 0.01) / 4):
             is_far = np.linalg.norm(atoms.positions - earlier, axis=1).max() > _LONGEST_MOVE
-            if optimiser.nsteps and (is_far or not self._guide.trusts(atoms)):
+            if is_far or not self._guide.trusts(atoms):
                 break
         return atoms.copy()

@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 from ase import Atoms, units
 from scipy.constants import hbar
-from scipy.linalg import null_space, orth
+from scipy.linalg import null_space
 
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.records import Label
-from nnp_uq.data.writing import to_extxyz
 from nnp_uq.errors import InputError
-from nnp_uq.files import PathLike, write_text
+from nnp_uq.files import PathLike
 from nnp_uq.workflows.tasks.guide import Guide, with_results
 from nnp_uq.workflows.tasks.interpolation import LIFT
+from nnp_uq.workflows.tasks.motions import rigid_motions
 from nnp_uq.workflows.tasks.relax import check_movable, largest_force
+from nnp_uq.workflows.tasks.saving import save_structures
 from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
 
 log = logging.getLogger(__name__)
@@ -66,17 +67,13 @@ def _motions(atoms: Atoms) -> np.ndarray:
         for motion in allowed:
             constraint.adjust_forces(atoms, motion)
     basis = null_space((np.eye(size) - allowed.reshape(size, size)) / roots, 1e-6)
-    arms = atoms.positions - atoms.get_center_of_mass()
-    rigid = [np.tile(axis, len(atoms)) for axis in np.eye(3)]
-    rigid += [] if atoms.pbc.any() else [np.cross(axis, arms).ravel() for axis in np.eye(3)]
-    # A molecule that is linear but for its rounding has two rotations.
-    turns, overlaps, _ = np.linalg.svd(basis.T @ orth((np.array(rigid) * roots).T, 5e-3))
+    turns, overlaps, _ = np.linalg.svd(basis.T @ rigid_motions(atoms, roots[::3]))
     return basis @ turns[:, np.count_nonzero(overlaps > 1 - 1e-9) :]
 
 
 def _work(task: Task[TaskSettings]) -> dict[str, Any]:
     (atoms,), warnings = task.structures, []
-    guide = Guide(task.loop, [atoms], LIFT)
+    guide = Guide(task, [atoms], LIFT)
     centre = guide.label(atoms, "start", _CENTRE)
     if (force := largest_force(with_results(atoms, centre.frame))) > _STATIONARY:
         warnings.append(
@@ -96,7 +93,8 @@ def _work(task: Task[TaskSettings]) -> dict[str, Any]:
     order = np.argsort(curvatures)
     quanta = _QUANTUM * np.sign(curvatures[order]) * np.sqrt(np.abs(curvatures[order]))
     intensities = space.intensities(labels, modes[:, order])
-    _write_modes(task.folder.path / "modes.xyz", atoms, space.moves(modes[:, order].T), quanta)
+    frames = _with_modes(atoms, space.moves(modes[:, order].T), quanta)
+    warnings += save_structures(task.folder.path / "modes.xyz", frames)
     return {
         "frequencies": (quanta / units.invcm).tolist(),
         "zero_point_energy": float(quanta[quanta > 0].sum() / 2),
@@ -189,11 +187,11 @@ class _Space:
         return _KM_PER_MOLE * np.square(modes.T @ slopes).sum(1)
 
 
-def _write_modes(path: PathLike, atoms: Atoms, moves: np.ndarray, quanta: np.ndarray) -> None:
-    texts = []
+def _with_modes(atoms: Atoms, moves: np.ndarray, quanta: np.ndarray) -> list[Atoms]:
+    frames = []
     for move, quantum in zip(moves, quanta, strict=True):
         frame = atoms.copy()
         frame.arrays["mode"] = move / np.linalg.norm(move) * free_atoms(atoms)[:, None]
         frame.info["frequency"] = quantum / units.invcm
-        texts.append(to_extxyz(frame, {}))
-    write_text(path, "".join(texts))
+        frames.append(frame)
+    return frames
