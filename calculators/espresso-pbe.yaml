@@ -7,7 +7,7 @@ arguments:
     pseudo_dir: $CONDA_PREFIX/share/sssp/efficiency  # where conda-forge's sssp puts them
   pseudopotentials:
     Si: Si.pbe-n-rrkjus_psl.1.0.0.UPF
-  kpts: {density: 4, gamma: true}  # points per Å⁻¹: a spacing of 0.25 Å⁻¹ for every cell
+  kspacing: 0.04  # Å⁻¹, without the factor 2π: as VASP's 0.25
   input_data:
     ecutwfc: 30  # Ry
     ecutrho: 240

@@ -103,7 +103,7 @@ def test_a_fixed_mesh_is_refused_for_cells_of_different_sizes(level, cells):
         (XTB, [SILICON * 3, SILICON * 4]),
         (XTB, [boxed(molecule("H2O"), 6), boxed(molecule("H2O"), 7, 9, 6) * (1, 1, 2)]),
         (FIXED, [SILICON, SILICON * 2]),
-        ({"program": "espresso", "kpts": {"density": 4}}, [bulk("Si"), SILICON * 2]),
+        ({"program": "gpaw", "kpts": {"density": 4}}, [bulk("Si"), SILICON * 2]),
         ({"program": "vasp", "kspacing": 0.25}, [bulk("Si"), SILICON * 2]),
         ({"program": "emt"}, [bulk("Cu"), bulk("Cu") * 3]),
     ],

@@ -159,16 +159,24 @@ def test_the_ready_files_take_cells_of_all_sizes(name):
     assert not fixed_meshes(level_of(ready(name), SILICON))
 
 
+@pytest.mark.parametrize(("repeats", "mesh"), [(1, "8 8 8"), (2, "4 4 4")])
+def test_pw_x_is_given_a_mesh_that_suits_the_cell(repeats, mesh):
+    script("mpirun", "exit 1")
+    with pytest.raises(ReferenceFailed) as failure:
+        ask(ready("espresso"), SILICON * repeats)
+    assert f"K_POINTS automatic\n{mesh}" in (kept(failure) / "espresso.pwi").read_text()
+
+
 def test_the_level_of_pw_x_is_the_same_after_a_call_and_in_any_spelling():
     script("mpirun", "exit 1")
-    calculator = ready("espresso", input_data={"ecutwfc": 20}, kpts=None)
+    calculator = ready("espresso", input_data={"ecutwfc": 20}, kspacing=None)
     level = level_of(calculator, SILICON)
     with pytest.raises(ReferenceFailed) as failure:
         ask(calculator, SILICON)
     assert "tstress          = .true." in (kept(failure) / "espresso.pwi").read_text()
     nested = {"SYSTEM": {"ecutwfc": 20}, "control": {"tstress": True}}
     assert level_of(calculator, SILICON) == level
-    assert level_of(ready("espresso", input_data=nested, kpts=None), SILICON) == level
+    assert level_of(ready("espresso", input_data=nested, kspacing=None), SILICON) == level
     format_1 = {"program": "espresso", "pseudopotentials": level["pseudopotentials"]}
     assert not needs_test(format_1 | {"input_data": nested}, level, "it")
     assert needs_test(format_1 | {"input_data": "Namelist"}, level, "it")

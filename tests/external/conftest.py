@@ -10,7 +10,7 @@ READY = Path(__file__).parents[2] / "calculators"
 # Far from converged, and so a few seconds for eight silicon atoms.
 CHEAP = {
     "gpaw": {"mode": {"name": "pw", "ecut": 120}, "kpts": [1, 1, 1], "convergence": {}},
-    "espresso": {"kpts": None, "input_data": {"ecutwfc": 10, "ecutrho": 50}},
+    "espresso": {"kspacing": None, "input_data": {"ecutwfc": 10, "ecutrho": 50}},
 }
 
 
