@@ -56,6 +56,15 @@ def test_large_rattles_raise_no_alarm(atoms, calculator, spread):
     assert not objections(labels_of(calculator, [atoms, *copies]))
 
 
+def test_a_pulay_stress_is_not_held_against_the_forces():
+    start = crystal(0, 0)
+    frames = labels_of(EMT(), [start, *rattled_copies(start, 0)])
+    check = ForceCheck(has_plane_waves=True)
+    for row, each in enumerate(frames):
+        energy = each.energy + 0.04 * each.atoms.cell.volume
+        assert not check.objection(row, Frame(each.atoms, energy, each.forces, each.stress))
+
+
 def test_one_wrong_energy_is_not_held_against_the_reference():
     first, *others = labels_of(EMT(), [cluster(0, 0), *rattled_copies(cluster(0, 0), 0)])
     assert not objections([Frame(first.atoms, first.energy + 1.5, first.forces), *others])

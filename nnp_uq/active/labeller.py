@@ -47,7 +47,7 @@ class Labeller(ABC):
         if (original := self.subject.label_to_repeat(ledger)) is not None:
             self._vetting.check_repeats(original)
         ledger.store.upgrade(self.subject.level)
-        self._vetting.check_stored_forces()
+        self._vetting.check_stored_forces(self.subject.has_plane_waves)
         self._first_rows = ledger.rows
 
     def label_one(self, query: Query) -> Label:

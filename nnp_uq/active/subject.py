@@ -72,6 +72,10 @@ class Subject:
         if self._cells:
             Peers(self.level).check(self._cells, "another frame")
 
+    @property
+    def has_plane_waves(self) -> bool:
+        return any(each.program.needs_cell for each in Assembly.of(self._reference).members())
+
     def check_model(self, model: "Model | None") -> None:
         """A model without a level learns its states when its labels are tested."""
         if model is not None and model.level is not None:

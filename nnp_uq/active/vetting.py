@@ -71,9 +71,10 @@ class Vetting:
         for index, first, second in recurring:
             yield index, self._appeal(first, second)
 
-    def check_stored_forces(self) -> None:
+    def check_stored_forces(self, has_plane_waves: bool) -> None:
         """Earlier commands' labels count too, however few each has computed."""
         ledger = self._ledger
+        self._forces = ForceCheck(has_plane_waves)
         rows = (row for row in range(1, ledger.rows + 1) if row not in ledger.withdrawn)
         for row in islice(rows, _FIRST_ROWS):
             if not self._forces.is_cleared:

@@ -17,6 +17,7 @@ _NOISE = 0.005  # eV: a smaller change in energy may be an SCF's own error
 # A bond's stiffness changes by its own size within about this many Å. That limits the trapezoid
 # rule, which is exact for springs.
 _HARMONIC_LENGTH = 0.5
+_PULAY_STRESS = 0.05  # eV/Å³: what a stress may lack at a low cutoff of plane waves
 # No two units in use are closer: eV/bohr and eV/Å differ by 1.9.
 _FACTOR = 1.5
 _TO_ACCUSE, _TO_CLEAR = 3, 12  # pairs of labels
@@ -32,7 +33,8 @@ class _Pair(NamedTuple):
 class ForceCheck:
     """It is shown a store's labels in turn, until they have cleared the reference."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_plane_waves: bool = False) -> None:
+        self._pulay_stress = _PULAY_STRESS if has_plane_waves else 0.0
         self._recent: deque[tuple[int, Frame]] = deque(maxlen=_NEIGHBOURS_KEPT)
         self._pairs: list[_Pair] = []
 
@@ -44,7 +46,10 @@ class ForceCheck:
         """What is wrong with the reference, going by this label and those before it."""
         if self.is_cleared:
             return None
-        pairs = (_compared((other, row), known, frame) for other, known in self._recent)
+        pairs = (
+            _compared((other, row), known, frame, self._pulay_stress)
+            for other, known in self._recent
+        )
         new = [pair for pair in pairs if pair is not None]
         self._pairs += new
         self._recent.append((row, frame))
@@ -58,7 +63,7 @@ class ForceCheck:
         return None
 
 
-def _compared(rows: tuple[int, int], one: Frame, other: Frame) -> _Pair | None:
+def _compared(rows: tuple[int, int], one: Frame, other: Frame, pulay_stress: float) -> _Pair | None:
     """None if the two can tell nothing."""
     if (step := Step.between(one, other)) is None:
         return None
@@ -73,7 +78,8 @@ def _compared(rows: tuple[int, int], one: Frame, other: Frame) -> _Pair | None:
     ratio = foretold / change
     if 1 / _FACTOR < ratio < _FACTOR:
         return _Pair(rows, ratio, "right")
-    if abs(foretold - change) <= error:
+    swelling = abs(other.atoms.cell.volume - one.atoms.cell.volume)
+    if abs(foretold - change) <= error + pulay_stress * swelling:
         return None
     return _Pair(rows, ratio, "reversed" if ratio < 0 else "large" if ratio > 1 else "small")
 
