@@ -101,13 +101,15 @@ def test_neb_goes_on_from_a_saddle_of_second_order(tmp_path, unlearned, monkeypa
     for carbon in (1, 2):
         methyl = np.flatnonzero(abs(start.get_distances(carbon, range(11)) - 1.1) < 0.1)
         end.positions[methyl] = start.positions[np.roll(methyl, 1)]
-    assert nnp_uq.neb(start, end, tmp_path, reference=xtb()).status == "finished"
+    found = nnp_uq.neb(start, end, tmp_path, reference=xtb())
     queries = [label.query for label in LabelStore(tmp_path / "labels.db").labels()]
     assert len({query.round for query in queries if query.purpose == "mode"}) == 2  # points tried
     saddle = ase.io.read(tmp_path / "saddle.xyz")
     saddle.calc = xtb()
     (plain := Vibrations(saddle, name=str(tmp_path / "ase"))).run()
     assert np.count_nonzero(plain.get_frequencies().imag > 100) == 1  # Rotations are slower.
+    again = nnp_uq.neb(start, end, tmp_path, reference=xtb())
+    assert again.barrier == pytest.approx(found.barrier, abs=1e-3)
 
 
 def test_a_path_that_only_goes_uphill_has_no_barrier(tmp_path, unlearned):

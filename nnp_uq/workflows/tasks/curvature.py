@@ -24,7 +24,7 @@ _MOST_CALLS = 50
 
 
 class Downhill(NamedTuple):
-    count: int  # 0, 1, or 2 for two or more
+    order: int  # 0, 1, or 2 for two or more
     across: np.ndarray | None = None  # with two: the downhill direction across the path
 
 
@@ -53,7 +53,7 @@ def downhill_curvatures(guide: Guide, point: Atoms, tangent: np.ndarray, stage: 
             )
 
         # A force that has led to one direction says nothing of another that is just as steep.
-        force, changes = motions.random_force(seed=clearly_downhill), changes + _FLAT * steps
+        force, changes = motions.random_force(seed=int(clearly_downhill)), changes + _FLAT * steps
         force -= changes @ np.linalg.solve(steps.T @ changes, steps.T @ force)
         direction = motions.motion_under(force)
         if force @ direction < _LEFT**2:

@@ -134,13 +134,13 @@ class _Band:
             before, after = (aligned(found, images[self.top + side]) for side in (-1, 1))
             tangent = after.positions - before.positions
             downhill = downhill_curvatures(guide, found, tangent, _PATH + label.row)
-            if downhill.count == 1:
+            if downhill.order == 1:
                 for image in images:
                     image.calc = guide.calculator()
                 return found
             if push is not None:
                 self._push(found, tangent if downhill.across is None else downhill.across, push)
-        if downhill.count:
+        if downhill.order:
             raise Stop(
                 "the band keeps returning to a point with more than one downhill curvature, which "
                 "is no transition state: move the ends off their symmetry, or lower fmax"
