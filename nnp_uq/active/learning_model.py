@@ -212,7 +212,7 @@ class LearningModel:
         self._taught = taught
         if self.model is not None:
             with self.held(), self._updating():
-                self._use(replace(self.model, base=base))
+                self._use(replace(self.model, base=base).with_wall([], self.model.wall))
                 self._vouch(self.model.replay)
         return True
 
@@ -244,7 +244,7 @@ class LearningModel:
             return
         states = with_states_of(new, model.states or {}, "the model")
         with self._updating() as updater:
-            self._use(replace(model, states=states))
+            self._use(replace(model, states=states).with_wall(new, model.wall))
             known = [frame for frame in new if frame in tests and model.knows(frame.atoms.numbers)]
             pairs = zip(known, self.evaluator.predict_frames(known), strict=True)
             trials = [score(model, frame, said, tests[frame]) for frame, said in pairs]

@@ -128,11 +128,11 @@ class Loop(Labeller):
     def consulted(self, atoms: Atoms, number: int) -> "Prediction | None":
         """The prediction, once the teacher has taught the base what that doubts."""
         before = self.predict(atoms)
-        if self.teacher is None or before is None or before.base is None:
+        if self.teacher is None or before is None or before.beneath is None:
             return before
         assert self.policy is not None
         is_doubted = not self.doubt_of(before, atoms) <= self.policy.threshold
-        self.teacher.consult(atoms, number, before.base.epistemic, self.policy, is_doubted)
+        self.teacher.consult(atoms, number, before.beneath, self.policy, is_doubted)
         if not self._take_base() or (after := self.predict(atoms)) is None:
             return before
         self.energy_jumps += after.energy - before.energy

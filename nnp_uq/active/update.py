@@ -147,6 +147,7 @@ class Updater:
     def update(self, new: Sequence[Frame], trials: Sequence[Score]) -> Model:
         """Learn `new`, on which the model scored `trials`. The evaluator takes the result."""
         evaluator, before = self.evaluator, self.evaluator.model
+        evaluator.use(replace(before, wall=None))
         start, frames = self._with_elements_of(new), [*before.replay, *new]
         is_adopted = self._improve(start, new)
         # Frames that were not learned are no evidence. Later updates replay them.
@@ -159,7 +160,7 @@ class Updater:
         }
         history = before.history.model_copy(update=counts)
         model = replace(model, replay=self._replay(frames), trials=kept, history=history)
-        evaluator.use(model)
+        evaluator.use(model := model.with_wall(new, before.wall))
         return model
 
     def rehearsal(self, atoms: int) -> Callable[[], None]:
@@ -186,7 +187,7 @@ class Updater:
             _with_evidence(self.evaluator, kept)
         )  # The offsets too have followed them.
         trials = [trial for trial in model.trials if trial.frame not in names]
-        self.evaluator.use(replace(self.evaluator.model, replay=[], trials=trials))
+        self.evaluator.use(replace(self.evaluator.model, replay=[], trials=trials, wall=None))
         self._trainers = []
         return self.update(kept, [])
 
@@ -264,7 +265,7 @@ class Updater:
         return trainers
 
     def _examples(self, model: Model, frames: Sequence[Frame]) -> list[Example]:
-        targets = self.evaluator.less_base(frames)
+        targets = self.evaluator.targets(frames)
         return to_examples(targets, model.shape.cutoff, model.offsets.energies)
 
     def _steps(self, sizes: Sequence[int]) -> int:

@@ -106,7 +106,7 @@ class Vetting:
             gap = _disagreement(original.frame, label.frame)
             reason = gap and f"it repeats row {original.row}, but {gap}"
         elif prediction is not None:
-            bars = prediction.energy_uncertainty, prediction.epistemic
+            bars = prediction.energy_deviation, prediction.epistemic
             expected = Expectation(prediction.energy, prediction.forces, prediction.stress, *bars)
             reason = objection(label.frame, expected)
         else:

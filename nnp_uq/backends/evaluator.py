@@ -2,30 +2,22 @@
 
 import logging
 import math
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 import torch
 from ase import Atoms
 from torch import Tensor
 
-from nnp_uq.backends.autograd import Autograd
 from nnp_uq.backends.hardware import choose_device
-from nnp_uq.backends.inference import FORCES, LAW
-from nnp_uq.backends.native.cache import kernels_for
-from nnp_uq.backends.prediction import Prediction, Share, to_prediction
+from nnp_uq.backends.prediction import Prediction, summed
 from nnp_uq.backends.programs import BackendName
+from nnp_uq.backends.terms import EVALUATORS, NetworkEvaluator, TermEvaluator, WallEvaluator
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.pairs import Pairs, joined
 from nnp_uq.errors import InputError
-from nnp_uq.model.drift import Drift
 from nnp_uq.model.model import Model
-from nnp_uq.model.reported import reported
-
-if TYPE_CHECKING:
-    from nnp_uq.backends.native.backend import Native
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +36,8 @@ def check_options(backend: str, device: str, dtype: str, coverage: float) -> Non
 
 
 class Evaluator:
+    """It sums a model's terms. The first of them is the network that learns."""
+
     def __init__(
         self,
         model: Model,
@@ -54,31 +48,25 @@ class Evaluator:
     ) -> None:
         check_options(backend, device, dtype, coverage)
         self.device, self.coverage = choose_device(device, backend), coverage
-        self.model, self._has_warned = model, False
-        self._native = kernels_for(model.shape, backend, dtype, self.device, self._load_native)
-        self.autograd = Autograd(
-            model.shape, "eager" if self._native else backend, dtype, self.device
-        )
-        self._options = backend, device, dtype
-        self._base: Evaluator | None = None
-        self._members = model.members
+        self._hardware, self._has_warned = (backend, dtype, self.device), False
+        self._kept: dict[tuple[int, type], TermEvaluator] = {}  # by the term's place and kind
         self.use(model)
 
     @property
     def backend(self) -> str:
         """The one in use now."""
-        return self._current.name
+        return self._network.backend_name
 
     def use(self, model: Model) -> None:
         """Take a model of the same architecture. Nothing is compiled again."""
-        assert model.shape == self.model.shape
-        if model is self.model or model.members is not self._members:
-            self._current.use(model.members)
-        self.model, self._members, self._drift = model, model.members, Drift(model)
-        if model.base is None or self._base is None:
-            self._base = Evaluator(model.base, *self._options) if model.base else None
-        elif model.base is not self._base.model:
-            self._base.use(model.base)
+        self.model, self._terms = model, list[TermEvaluator]()
+        for place, term in enumerate(model.terms):
+            if (key := (place, type(term))) in self._kept:
+                self._kept[key].use(term)
+            else:
+                self._kept[key] = EVALUATORS[type(term)](term, *self._hardware)
+            self._terms.append(self._kept[key])
+        self._network = cast(NetworkEvaluator, self._terms[0])
         self._bound_factor = model.calibration.bound_factor(self.coverage)
         is_unbounded = math.isinf(self._bound_factor) and model.calibration.is_established
         if is_unbounded and not self._has_warned:
@@ -93,11 +81,7 @@ class Evaluator:
 
     def observe(self, structures: Sequence[Pairs]) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each member's table of atoms, and its features until the next call."""
-        started = time.perf_counter()
-        observed = self._current.observe(structures)
-        if self._native and not self._native.loaded:
-            self._native.spend(time.perf_counter() - started)
-        return observed
+        return self._network.observe(structures)
 
     def predict(self, atoms: Atoms) -> Prediction:
         self.model.check_structure(atoms)
@@ -105,23 +89,21 @@ class Evaluator:
 
     def predict_known(self, atoms: Atoms) -> Prediction:
         """For a caller who has seen to it that the model knows the elements and the state."""
-        return self._predictions([self._current.pairs(atoms)], [atoms])[0]
+        return self._predictions(self._terms, self._network.pairs(atoms), [atoms])[0]
 
     def predict_frames(self, frames: Iterable[Frame]) -> Iterator[Prediction]:
         for batch in in_batches(frames):
-            yield from self._predictions(self._structures(batch), [frame.atoms for frame in batch])
+            pairs = joined(self._structures(batch))
+            yield from self._predictions(self._terms, pairs, [frame.atoms for frame in batch])
 
-    def less_base(self, frames: Sequence[Frame]) -> Sequence[Frame]:
-        """What is left of the labels for the members to learn."""
-        return frames if self._base is None else self._base.residuals(frames)
+    def targets(self, frames: Sequence[Frame]) -> Sequence[Frame]:
+        """What the other terms leave of the labels, for the first to learn."""
+        others = self._learned_terms[1:]
+        return self._less(others, frames) if others else frames
 
     def residuals(self, frames: Sequence[Frame]) -> list[Frame]:
         """With the model's predictions taken from their labels, whatever their state."""
-        return [
-            frame.less(said.energy, said.forces, said.stress)
-            for frame in frames
-            for said in self._predictions([frame.pairs(self.model.shape.cutoff)], [frame.atoms])
-        ]
+        return self._less(self._learned_terms, frames)
 
     def features(self, frames: Iterable[Frame]) -> Iterator[Tensor]:
         """Each frame's invariant features, from the first member."""
@@ -129,36 +111,35 @@ class Evaluator:
             features = torch.tensor(self.observe(self._structures(batch))[0][1]).float()
             yield from features.split([len(frame) for frame in batch])
 
+    @property
+    def _learned_terms(self) -> list[TermEvaluator]:
+        """The wall gives way to any label that is learned."""
+        return [term for term in self._terms if not isinstance(term, WallEvaluator)]
+
+    def _less(self, terms: Sequence[TermEvaluator], frames: Sequence[Frame]) -> list[Frame]:
+        return [
+            frame.less(said.energy, said.forces, said.stress)
+            for frame in frames
+            for said in self._predictions(
+                terms, frame.pairs(self.model.shape.cutoff), [frame.atoms]
+            )
+        ]
+
     def _structures(self, frames: Sequence[Frame]) -> list[Pairs]:
         for frame in frames:
             with naming(frame.origin):
                 self.model.check_structure(frame.atoms)
         return [frame.pairs(self.model.shape.cutoff) for frame in frames]
 
-    @property
-    def _current(self) -> "Native | Autograd":
-        return (self._native and self._native.loaded) or self.autograd
-
-    def _predictions(self, structures: Sequence[Pairs], atoms: Sequence[Atoms]) -> list[Prediction]:
-        pairs, end, predictions = joined(structures), 0, []
-        parts = [each._share(pairs) for each in (self, self._base) if each]
-        for own in atoms:
-            rows = slice(end, end := end + len(own))
-            shares = parts if len(atoms) == 1 else [share.of(rows) for share in parts]
-            predictions.append(to_prediction(shares, own, self._bound_factor))
-        return predictions
-
-    def _share(self, pairs: Pairs) -> Share:
-        tables, features = zip(*self.observe([pairs]), strict=True)
-        laws, forces = [each[:, LAW].T for each in tables], [each[:, FORCES] for each in tables]
-        mean = tables[0] if len(tables) == 1 else np.mean(tables, 0)
-        law = reported(self.model, pairs, laws, forces)
-        return Share(self.model, self._drift, mean, features[0], law)
-
-    def _load_native(self) -> "Native":
-        from nnp_uq.backends.native.backend import Native  # Numba is slow to import.
-
-        return Native(self.model.members)
+    def _predictions(
+        self, terms: Sequence[TermEvaluator], pairs: Pairs, structures: Sequence[Atoms]
+    ) -> list[Prediction]:
+        sizes = list(map(len, structures))
+        by_term = [term.contributions(pairs, sizes) for term in terms]
+        return [
+            summed([each for each in own if each], atoms, self.model, self._bound_factor)
+            for atoms, *own in zip(structures, *by_term, strict=True)
+        ]
 
 
 def in_batches(frames: Iterable[Frame]) -> Iterator[list[Frame]]:

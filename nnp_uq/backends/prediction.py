@@ -1,18 +1,17 @@
-"""From the networks' tables of atoms to one structure's calibrated prediction."""
+"""From the terms' tables of atoms to one structure's calibrated prediction."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from ase import Atoms
 
 from nnp_uq.backends.inference import ENERGY, FORCES, VIRIAL
+from nnp_uq.backends.terms import Contribution
 from nnp_uq.data.records import Forecast
-from nnp_uq.model.drift import Drift
 from nnp_uq.model.model import Model
-from nnp_uq.model.reported import Reported, with_base
 
 _VOIGT = VIRIAL.start + np.array([[0, 4, 8, 5, 2, 1], [0, 4, 8, 7, 6, 3]])
 
@@ -30,10 +29,11 @@ class Prediction:
     epistemic: np.ndarray
     aleatoric: np.ndarray
     force_error_bound: np.ndarray
-    energy_uncertainty: float
+    energy_uncertainty: float  # infinite for a structure that is unlike the calibration's
     uncalibrated: np.ndarray  # the epistemic deviation that calibration starts from
     drift: float = math.nan  # what the energy's calibration starts from
-    base: Forecast | None = None  # of a taught model: what it expects of the teacher
+    energy_deviation: float = math.inf  # the estimate behind that bar, which can be far too small
+    beneath: np.ndarray | None = None  # the share of `epistemic` that a teacher's label can lower
 
     @classmethod
     def of_ignorance(cls, size: int) -> "Prediction":
@@ -63,52 +63,43 @@ class Prediction:
     def results(self) -> dict[str, Any]:
         """As an ASE calculator holds them."""
         results = {**vars(self), "free_energy": self.energy}
-        del results["uncalibrated"], results["drift"], results["base"]
+        del (
+            results["uncalibrated"],
+            results["drift"],
+            results["energy_deviation"],
+            results["beneath"],
+        )
         if self.stress is None:
             del results["stress"], results["stresses"]
         return results
 
 
-class Share(NamedTuple):
-    """What a model says of some atoms by itself, without its base."""
-
-    model: Model
-    drift: Drift
-    table: np.ndarray
-    features: np.ndarray
-    law: Reported
-
-    def of(self, rows: slice) -> "Share":
-        law = Reported(*(values[rows] for values in self.law))
-        return Share(self.model, self.drift, self.table[rows], self.features[rows], law)
-
-
-def to_prediction(shares: Sequence[Share], atoms: Atoms, bound_factor: float) -> Prediction:
-    """From a model's own share and, if it is taught, its base's."""
-    numbers, (own, *others) = atoms.numbers, shares
-    table, law, base, drift = own.table, own.law, None, own.drift(numbers, own.features)
-    energies = table[:, ENERGY] + own.model.offsets.energies[numbers]
-    deviation = own.model.calibration.total_deviation(numbers, law.epistemic, drift)
-    for model, drift_of, theirs, features, their_law in others:
-        taught = theirs[:, ENERGY] + model.offsets.energies[numbers]
-        base = Forecast(their_law.epistemic, their_law.aleatoric, taught.sum(), theirs[:, FORCES])
-        table, energies, law = table + theirs, energies + taught, with_base(law, their_law)
-        far = drift_of(numbers, features)
-        deviation = math.hypot(
-            deviation, model.calibration.total_deviation(numbers, base.epistemic, far)
-        )
+def summed(
+    terms: Sequence[Contribution], atoms: Atoms, model: Model, bound_factor: float
+) -> Prediction:
+    own, *others = terms
+    assert own.law is not None
+    table, law, beneath = own.table, own.law, None
+    for other in others:
+        table, law = table + other.table, law.plus(other.epistemic, other.aleatoric)
+    if others:
+        beneath = np.sqrt(sum(other.epistemic**2 for other in others))
     stresses = None
     if atoms.pbc.any() and (volume := atoms.cell.volume) > 0:
         stresses = (table[:, _VOIGT[0]] + table[:, _VOIGT[1]]) / (2 * volume)
+    undetermined = model.offsets.uncertainty(atoms.numbers)
+    deviation = math.hypot(*(term.energy_deviation for term in terms)) + undetermined
+    is_familiar = not undetermined and all(term.is_familiar for term in terms)
     return Prediction(
-        energy=float(energies.sum()),
-        energies=energies,
+        energy=float(table[:, ENERGY].sum()),
+        energies=table[:, ENERGY].copy(),
         forces=table[:, FORCES].copy(),
         stress=None if stresses is None else stresses.sum(0),
         stresses=stresses,
         force_error_bound=bound_factor * law.epistemic,
-        energy_uncertainty=deviation + own.model.offsets.uncertainty(numbers),
-        drift=drift,
-        base=base,
+        energy_uncertainty=deviation if is_familiar else math.inf,
+        energy_deviation=deviation,
+        drift=own.drift,
+        beneath=beneath,
         **law._asdict(),
     )

@@ -4,15 +4,18 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
-from nnp_uq.backends.evaluator import Evaluator
+from nnp_uq.backends.evaluator import Evaluator, check_options
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.compositions import declarations
+from nnp_uq.data.constraints import free_atoms
 from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model
 from nnp_uq.model.model import Model
+from nnp_uq.training.scoring import with_energy_bar
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +36,8 @@ PROPERTIES = [
 ]
 
 
-class NNPCalculator(Calculator):
-    """Energy, forces, stress and each atom's uncertainty, all in `results` after any request.
-
-    `coverage` is the share of force errors that `force_error_bound` is to hold.
-    """
+class ModelCalculator(Calculator):
+    """For a client that watches the uncertainty itself."""
 
     implemented_properties = PROPERTIES
 
@@ -51,11 +51,11 @@ class NNPCalculator(Calculator):
         coverage: float = 0.9,
     ) -> None:
         super().__init__()
+        check_options(backend, device, dtype, coverage)
         loaded = model if isinstance(model, Model) else load_model(model)
+        self.model = loaded = with_energy_bar(loaded, backend, device)
         self._evaluator = Evaluator(loaded, backend, device, dtype, coverage)
         self.is_calibrated = loaded.calibration.is_established
-        if not self.is_calibrated:
-            log.warning("The model had too few frames to calibrate: its error bounds are infinite")
 
     @property
     def backend(self) -> str:
@@ -85,6 +85,48 @@ class NNPCalculator(Calculator):
         self.results = self._evaluator.predict(self.atoms).results()
         if {"stress", "stresses"} & {*properties} and "stress" not in self.results:
             raise PropertyNotImplementedError("stress needs a periodic cell that has a volume")
+
+    def extrapolation(self, threshold: float | None = None) -> str | None:
+        """Why the latest results cannot be relied on, if a free atom is past the threshold."""
+        assert self.atoms is not None
+        if not self.is_calibrated:
+            return "the model had too few frames to calibrate, so it cannot tell when it is wrong"
+        limit = self.model.uncertainty_limit if threshold is None else threshold
+        if (epistemic := self.results["epistemic"]).max() <= limit:
+            return None
+        atom = int((epistemic := np.where(free_atoms(self.atoms), epistemic, 0)).argmax())
+        if epistemic[atom] <= limit:
+            return None
+        whose = "the model's limit" if threshold is None else "the threshold"
+        return (
+            f"atom {atom} ({self.atoms.symbols[atom]}) has an uncertainty of "
+            f"{epistemic[atom]:.3g} eV/Å, past {whose} of {limit:.3g}"
+        )
+
+
+class NNPCalculator(ModelCalculator):
+    """Energy, forces, stress and each atom's uncertainty, all in `results` after any request.
+
+    `coverage` is the share of force errors that `force_error_bound` is to hold. It warns once, at
+    the first structure that is far from the model's training set.
+    """
+
+    _has_warned = False
+
+    def calculate(
+        self,
+        atoms: Atoms | None = None,
+        properties: Sequence[str] = ("energy",),
+        system_changes: Sequence[str] = all_changes,
+    ) -> None:
+        super().calculate(atoms, properties, system_changes)
+        if not self._has_warned and (cause := self.extrapolation()):
+            self._has_warned = True
+            log.warning(
+                "These forces may be far off: %s. AdaptiveCalculator would ask a reference. This "
+                "is said once: results['epistemic'] has each structure's uncertainty",
+                cause,
+            )
 
 
 def changes_between(earlier: Atoms | None, atoms: Atoms) -> list[str]:

@@ -39,9 +39,16 @@ def md(
             "Past it a step is handed off or, with no reference, the run stops."
         ),
     ] = None,
+    allow_extrapolation: Annotated[
+        bool | None,
+        Option("--allow-extrapolation", help="Let a model alone go on in unknown structures."),
+    ] = None,
     integrator: Annotated[
         str | None,
-        Option(help="langevin (default), bussi, nose-hoover, npt, npt-anisotropic or nve."),
+        Option(
+            help="bussi (default for a cell), langevin (for a molecule), nose-hoover, npt, "
+            "npt-anisotropic or nve."
+        ),
     ] = None,
     final_temperature: Annotated[float | None, Option(help="Ramp to this, in K.")] = None,
     pressure: Annotated[float | None, Option(help="Of NPT, in GPa. Default: 0.")] = None,

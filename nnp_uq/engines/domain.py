@@ -1,7 +1,7 @@
 """A model on one rank's share of a box. The kernels run for its own atoms alone."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,13 @@ from nnp_uq.backends.inference import ENERGY, FORCES, LAW, VIRIAL
 from nnp_uq.backends.native.engine import PREDICTION, Engine, bytes_per_atom
 from nnp_uq.backends.native.links import sum_forces
 from nnp_uq.backends.native.threads import share_out
+from nnp_uq.backends.terms import wall_table
 from nnp_uq.data.pairs import Pairs
 from nnp_uq.engines.halo import Halo
 from nnp_uq.model.model import Model
-from nnp_uq.model.reported import Reported, reported, with_base
+from nnp_uq.model.network_term import NetworkTerm
+from nnp_uq.model.reported import Reported
+from nnp_uq.model.wall import Wall
 
 _BYTES_PER_EDGE = 100
 # The uncertainty is put together for this many atoms at a time, which bounds its temporaries.
@@ -27,34 +30,63 @@ class Found(NamedTuple):
     forces: np.ndarray
     virials: np.ndarray  # each one's share of stress × volume
     pushes: np.ndarray  # the forces of their edges alone, on ghosts too
-    law: Reported
-    base: Reported | None = None  # of a taught model
+    epistemic: np.ndarray
+    aleatoric: np.ndarray
+    beneath: np.ndarray  # the share of `epistemic` that a teacher's label can lower
 
 
 class Domain:
     def __init__(self, model: Model, halo: Halo) -> None:
-        self._halo = halo
-        self._parts = [(part, list(map(Engine, part.members))) for part in model.parts]
+        self._terms = [_ON_DOMAIN[type(term)](term, halo) for term in model.terms]
         self._bytes = sum(len(part.members) * bytes_per_atom(part.shape) for part in model.parts)
 
     def evaluate(self, edges: Pairs, own: int) -> Found:
         """`edges` lead from each own atom in turn to all its neighbours. It is collective."""
         check_bytes(own * self._bytes + len(edges.first) * _BYTES_PER_EDGE)
-        found, *others = (self._part(*part, edges, own) for part in self._parts)
-        for base in others:
-            sums = [ours + theirs for ours, theirs in zip(found[:4], base[:4], strict=True)]
-            found = Found._make([*sums, with_base(found.law, base.law), base.law])
+        found, *others = filter(None, [term.evaluate(edges, own) for term in self._terms])
+        for other in others:
+            sums = map(np.add, found[:4], other[:4])
+            deviations = map(
+                np.hypot, found[4:], (other.epistemic, other.aleatoric, other.epistemic)
+            )
+            found = Found(*sums, *deviations)
         return found
 
-    def _part(self, model: Model, engines: Sequence[Engine], edges: Pairs, own: int) -> Found:
-        pushes = np.mean([self._sweep(engine, edges, own) for engine in engines], 0)
-        tables = [engine.shared.table[:own] for engine in engines]
+
+class _Wall:
+    def __init__(self, term: Wall, halo: Halo) -> None:
+        self._term = term
+
+    def evaluate(self, edges: Pairs, own: int) -> Found | None:
+        if (contacts := self._term.contacts(edges)) is None:
+            return None
+        table, epistemic = wall_table(contacts, own)
+        pushes = np.zeros((len(edges.numbers), 3))
+        np.add.at(pushes, contacts.first, contacts.slopes / 2)
+        np.add.at(pushes, contacts.second, -contacts.slopes / 2)
+        return _found(table, table[:, ENERGY], pushes, epistemic, np.zeros(own))
+
+
+def _found(
+    table: np.ndarray, energies: np.ndarray, pushes: np.ndarray, *deviations: np.ndarray
+) -> Found:
+    virials, (epistemic, aleatoric) = table[:, VIRIAL].reshape(-1, 3, 3), deviations
+    return Found(energies, table[:, FORCES], virials, pushes, epistemic, aleatoric, 0 * epistemic)
+
+
+class _Networks:
+    def __init__(self, term: NetworkTerm, halo: Halo) -> None:
+        self._term, self._halo, self._engines = term, halo, list(map(Engine, term.members))
+
+    def evaluate(self, edges: Pairs, own: int) -> Found:
+        pushes = np.mean([self._sweep(engine, edges, own) for engine in self._engines], 0)
+        tables = [engine.shared.table[:own] for engine in self._engines]
         mean = tables[0] if len(tables) == 1 else np.mean(tables, 0)
-        energies = mean[:, ENERGY] + model.offsets.energies[edges.numbers[:own]]
+        energies = mean[:, ENERGY] + self._term.offsets.energies[edges.numbers[:own]]
         starts = range(0, max(own, 1), _CHUNK)
-        laws = [_law(model, tables, edges, start, min(start + _CHUNK, own)) for start in starts]
+        laws = [_law(self._term, tables, edges, at, min(at + _CHUNK, own)) for at in starts]
         law = Reported(*map(np.concatenate, zip(*laws, strict=True)))
-        return Found(energies, mean[:, FORCES], mean[:, VIRIAL].reshape(-1, 3, 3), pushes, law)
+        return _found(mean, energies, pushes, law.epistemic, law.aleatoric)
 
     def _sweep(self, engine: Engine, edges: Pairs, own: int) -> np.ndarray:
         links, slots = engine.link(edges, ways=1)
@@ -73,14 +105,17 @@ class Domain:
         return pushes
 
 
+_ON_DOMAIN: dict[type, Any] = {NetworkTerm: _Networks, Wall: _Wall}
+
+
 def _law(
-    model: Model, tables: Sequence[np.ndarray], edges: Pairs, start: int, end: int
+    term: NetworkTerm, tables: Sequence[np.ndarray], edges: Pairs, start: int, end: int
 ) -> Reported:
     """Of the atoms from `start` to `end`. One stand-in for each element is all other neighbours."""
     if not (count := end - start):
         return Reported(*np.empty((len(Reported._fields), 0)))
-    elements = np.array(sorted(model.elements))
-    low, high = edges.first.searchsorted([start, end]) if model.spacing else (0, 0)
+    elements = term.spacing.elements if term.spacing else edges.numbers[:1]
+    low, high = edges.first.searchsorted([start, end]) if term.spacing else (0, 0)
     first, second = edges.first[low:high], edges.second[low:high]
     kept = np.flatnonzero((second > first) | (second < start))
     first, second = first[kept] - start, second[kept]
@@ -89,5 +124,5 @@ def _law(
     numbers = np.concatenate([edges.numbers[start:end], elements])
     pairs = Pairs(numbers, first, second, edges.vectors.take(low + kept, 0))
     padded = [np.pad(table[start:end], ((0, len(elements)), (0, 0)), "edge") for table in tables]
-    law = reported(model, pairs, [t[:, LAW].T for t in padded], [t[:, FORCES] for t in padded])
+    law = term.reported(pairs, [t[:, LAW].T for t in padded], [t[:, FORCES] for t in padded])
     return Reported(*(values[:count] for values in law))

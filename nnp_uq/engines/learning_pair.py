@@ -63,7 +63,7 @@ class LearningPairStyle(PairStyle):
         if self._domain is not None:
             found = self._evaluate(data, self._domain)
             table[:, messages.FORCE], table[:, messages.ENERGY] = found.forces, found.energies
-            laws = found.law.epistemic, found.law.aleatoric, (found.base or found.law).epistemic
+            laws = found.epistemic, found.aleatoric, found.beneath
             table[:, messages.EPISTEMIC :], virial = np.column_stack(laws), found.virials.sum(0)
         step, order = None, np.empty(0, np.int64)
         if parts := ranks.gather((tags, table, virial)):

@@ -209,5 +209,5 @@ class ExportedPairStyle(PairStyle):
         if not np.isfinite((energy := found.energies.sum()) + found.forces.sum()):
             raise InputError("the forces are not finite")
         tags = self._column("id", len(found.energies))
-        self._guard.check(tags, energy, found.law.epistemic)
-        self._give(data, found.energies, found.law.epistemic)
+        self._guard.check(tags, energy, found.epistemic)
+        self._give(data, found.energies, found.epistemic)

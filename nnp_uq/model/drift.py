@@ -7,12 +7,12 @@ crystal or another phase each atom may look familiar, but all lie to one side, a
 import numpy as np
 
 from nnp_uq.model.estimators import CountedEvidence
-from nnp_uq.model.model import Model
+from nnp_uq.model.potential import Potential
 
 
 class Drift:
-    def __init__(self, model: Model) -> None:
-        estimator = model.members[0].estimator
+    def __init__(self, potential: Potential) -> None:
+        estimator = potential.estimator
         self._is_counted = isinstance(estimator, CountedEvidence)
         if isinstance(estimator, CountedEvidence):
             leverage = estimator.leverage

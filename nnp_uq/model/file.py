@@ -28,12 +28,19 @@ from nnp_uq.model.model import History, Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.model.spacing import Spacing
+from nnp_uq.model.wall import Wall
 from nnp_uq.uncertainty.calibration import Calibration, Score
 
 log = logging.getLogger(__name__)
 
 _KEY = "nnp_uq"
-_NUMBERS = ("frames", "total_scale", "drift_scale", "usual")  # of a calibration
+_CALIBRATION_NUMBERS = (
+    "frames",
+    "total_scale",
+    "drift_scale",
+    "familiar_deviation",
+    "familiar_drift",
+)
 
 
 def _to_format_2(
@@ -49,21 +56,24 @@ def _to_format_2(
     structures = [frame.atoms for frame in frames] or [Atoms([z]) for z in record["elements"]]
     level = level and from_format_1(level, structures)
     architecture = record["architecture"] | {"wall": 0.8}
-    arrays = {
-        **arrays,
-        "calibration/drift_scale": np.zeros(1),
-        "calibration/usual": np.full(1, np.inf),
-    }
+    arrays = {**arrays, "calibration/drift_scale": np.zeros(1)}
     changes = {"level": level, "states": states, "architecture": architecture, "base": None}
     return record | changes, arrays
 
 
 def _to_format_3(content: tuple[dict[str, Any], Arrays]) -> tuple[dict[str, Any], Arrays]:
+    """No structure counts as familiar, until `scoring.with_energy_bar` has looked at its frames."""
     record, arrays = content
     frames = (f for n in ("replay", "held_out") for f in unpack_frames(_part(arrays, n), n))
-    level = unwrapped.marked(record["level"], (frame.atoms for frame in frames))
-    base = record["base"] and _to_format_3((record["base"], _part(arrays, "base")))[0]
-    return record | {"level": level, "base": base}, arrays
+    record = record | {"level": unwrapped.marked(record["level"], (f.atoms for f in frames))}
+    unknown = ("calibration/familiar_deviation", "calibration/familiar_drift", "offsets/misfit")
+    arrays = {name: values for name, values in arrays.items() if name != "calibration/usual"}
+    arrays |= {name: np.zeros(1) for name in unknown}
+    if record["base"]:
+        record["base"], own = _to_format_3((record["base"], _part(arrays, "base")))
+        arrays = {name: v for name, v in arrays.items() if not name.startswith("base/")}
+        arrays |= {f"base/{name}": values for name, values in own.items()}
+    return record, arrays
 
 
 _FORMAT = Format({2: _to_format_2, 3: _to_format_3})
@@ -83,11 +93,12 @@ def _taken_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "calibration": {
             "scales": calibration.scales,
             "ratios": calibration.ratios,
-            **{name: [getattr(calibration, name)] for name in _NUMBERS},
+            **{name: [getattr(calibration, name)] for name in _CALIBRATION_NUMBERS},
         },
         "replay": pack_frames(model.replay),
         "held_out": pack_frames(model.held_out),
         "spacing": asdict(model.spacing) if model.spacing else {},
+        "wall": asdict(model.wall) if model.wall else {},
     }
     for index, score in enumerate(model.trials):
         sections[f"trial{index}"] = score._asdict()
@@ -165,7 +176,7 @@ def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
     for index, member in enumerate(members):
         member.load_state_dict({k: torch.tensor(v) for k, v in section(f"member{index}").items()})
     calibration = section("calibration")
-    calibration |= {k: calibration[k].item() for k in _NUMBERS}
+    calibration |= {k: calibration[k].item() for k in _CALIBRATION_NUMBERS}
     states = {formula: State(*state) for formula, state in record["states"].items()}
     replay = unpack_frames(section("replay"), "replay set")
     held_out = unpack_frames(section("held_out"), "calibration set")
@@ -173,7 +184,7 @@ def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
     return Model(
         members,
         record["elements"],
-        Offsets(**section("offsets")),
+        Offsets(**section("offsets") | {"misfit": arrays["offsets/misfit"].item()}),
         Calibration(**calibration),
         record["level"],
         replay,
@@ -183,4 +194,5 @@ def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
         Spacing(**spacing) if (spacing := section("spacing")) else None,
         states,
         _assemble(record["base"], section("base")) if record["base"] else None,
+        Wall(**wall) if (wall := section("wall")) else None,
     )

@@ -1,7 +1,10 @@
-"""Everything that a model file holds."""
+"""A model: a sum of terms, with the labels that it needs to go on learning."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,13 +19,19 @@ from nnp_uq.data.state import State, declared_state
 from nnp_uq.errors import InputError
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.core import ELEMENT_ROWS
+from nnp_uq.model.network_term import NetworkTerm
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.model.spacing import Spacing
+from nnp_uq.model.wall import Wall
 from nnp_uq.settings import Settings
 from nnp_uq.uncertainty.calibration import Calibration, Score
 
-_UNCERTAINTY_LIMIT = 1.0
+# A run on a model alone stops at this uncertainty in eV/Å, where forces miss by 1 eV/Å and more.
+# A coarse model may reach this multiple of what it had on the structures that calibrated it.
+_UNCERTAINTY_LIMIT, _COARSE_LIMIT = 0.5, 3.0
+
+Term = NetworkTerm | Wall
 
 
 class History(Settings):
@@ -53,6 +62,25 @@ class Model:
     states: States | None = None  # of its labels; None while it is being made
     # Of a taught model: what has learned the teacher. The members then learn the reference less it.
     base: "Model | None" = None
+    wall: Wall | None = None  # Formats 1 and 2 had none.
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """The network that learns the reference comes first. One wall serves them all."""
+        return (*(part._network for part in self.parts), *filter(None, [self.wall]))
+
+    @property
+    def _network(self) -> NetworkTerm:
+        is_updated = self.history.updates > self.history.rejected_updates
+        return NetworkTerm(self.members, self.offsets, self.calibration, self.spacing, is_updated)
+
+    def with_wall(self, frames: Iterable[Frame], earlier: Wall | None = None) -> "Model":
+        """One that is zero on these labels, on its own, and on those of the earlier wall."""
+        held = [frame for part in self.parts for frame in (*part.replay, *part.held_out)]
+        walls = earlier, self.base and self.base.wall
+        return replace(
+            self, wall=Wall.of(chain(frames, held * (not earlier)), self.shape.cutoff, *walls)
+        )
 
     @property
     def parts(self) -> "list[Model]":
@@ -67,10 +95,12 @@ class Model:
     def shape(self) -> Architecture:
         return self.members[0].network.shape
 
-    @property
+    @cached_property
     def uncertainty_limit(self) -> float:
         """The `epistemic`, in eV/Å, past which a run on this model alone stops."""
-        return _UNCERTAINTY_LIMIT
+        networks = [term for term in self.terms if isinstance(term, NetworkTerm)]
+        familiar = math.hypot(*(term.calibration.familiar_deviation for term in networks))
+        return max(_UNCERTAINTY_LIMIT, _COARSE_LIMIT * familiar)
 
     @cached_property
     def _is_known(self) -> np.ndarray:

@@ -16,6 +16,12 @@ def composition(numbers: np.ndarray) -> np.ndarray:
     return np.bincount(numbers, minlength=ELEMENT_ROWS).astype(float)
 
 
+def misfit_of(errors: np.ndarray, sizes: np.ndarray) -> float:
+    """The RMS, unless that would leave a label more than three deviations off."""
+    scaled = np.abs(errors) / np.sqrt(sizes)
+    return float(max(np.sqrt(np.mean(scaled**2)), scaled.max() / 3))
+
+
 @dataclass(frozen=True, eq=False)
 class Offsets:
     energies: np.ndarray = field(default_factory=lambda: np.zeros(ELEMENT_ROWS))
@@ -23,6 +29,8 @@ class Offsets:
     isolated: np.ndarray = field(default_factory=lambda: np.full(ELEMENT_ROWS, np.nan))
     # Orthonormal rows that span the compositions whose energy has been fitted.
     fitted: np.ndarray = field(default_factory=lambda: np.zeros((0, ELEMENT_ROWS)))
+    # How far the model misses the energies of its own labels, in eV over the root of the atoms.
+    misfit: float = 0.0
 
     @property
     def binding(self) -> np.ndarray:
@@ -52,7 +60,8 @@ class Offsets:
         change += _shared(shares, per_atom - shares @ change)
         known = np.vstack([self.fitted, np.unique(shares, axis=0)])
         _, strengths, rows = np.linalg.svd(known, full_matrices=False)
-        return replace(self, energies=self.energies + change, fitted=rows[strengths > 1e-9])
+        misfit = misfit_of((per_atom - shares @ change) * sizes, sizes)
+        return Offsets(self.energies + change, self.isolated, rows[strengths > 1e-9], misfit)
 
     def uncertainty(self, numbers: np.ndarray) -> float:
         """Uncertainty, in eV, of a total energy whose composition the fit did not determine."""

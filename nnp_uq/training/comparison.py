@@ -99,15 +99,16 @@ class Comparison:
 
     def _row(self, frames: np.ndarray) -> Row:
         known = frames & np.isfinite(self.energy_errors)
-        scaled = np.abs(self.energy_errors[known]) / self.energy_uncertainty[known]
-        calibrated = known.any() and np.isfinite(self.energy_uncertainty[known]).all()
+        bounded = known & np.isfinite(self.energy_uncertainty)
+        scaled = np.abs(self.energy_errors[bounded]) / self.energy_uncertainty[bounded]
         return {
             "frames": int(frames.sum()),
             **_errors("energy", (self.energy_errors / self.sizes)[frames]),
             **_errors("stress", (self.stresses[1] - self.stresses[0])[frames]),
             **self._atom_row(frames[self.frame]),
             # A normal law holds 90% within 1.645 standard deviations.
-            "energy_coverage": float(np.mean(scaled <= 1.645)) if calibrated else None,
+            "energy_coverage": float(np.mean(scaled <= 1.645)) if bounded.any() else None,
+            "energy_bar_share": float(bounded.sum() / known.sum()) if known.any() else None,
         }
 
     def _atom_row(self, atoms: np.ndarray) -> Row:

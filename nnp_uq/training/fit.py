@@ -154,7 +154,7 @@ def finish(
         held_out = Comparison.of(job.held_out, unseen, model.calibration)
     training = Comparison.of(frames, predictions, model.calibration)
     model = replace(model, replay=replay, held_out=job.held_out, trials=list(job.trials))
-    return model, training, held_out
+    return model.with_wall([*job.training, *job.held_out], job.wall), training, held_out
 
 
 def _evidence_frames(frames: Sequence[Frame]) -> list[Frame]:

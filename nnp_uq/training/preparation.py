@@ -21,6 +21,7 @@ from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
+from nnp_uq.model.wall import Wall
 from nnp_uq.training.scoring import fit_offsets, for_elements
 from nnp_uq.training.settings import TrainSettings
 from nnp_uq.training.split import MAX_HELD_OUT, hold_out, spread
@@ -39,6 +40,7 @@ class Job:
     training: list[Frame]
     held_out: list[Frame]
     trials: Sequence[Score] = ()  # of a cross-validation, where no frame can be spared
+    wall: Wall | None = None  # of the model that it goes on from
 
 
 def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
@@ -79,7 +81,7 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
     model = Model([for_elements(m, elements) for m in members], elements, offsets, level=level)
     model = replace(model, base=start and start.base)
     model = with_fitted_offsets(model, training, start is not None, *settings.one_pass)
-    return Job(model, training, held)
+    return Job(model, training, held, wall=start.wall if start and inherits else None)
 
 
 def as_correction(job: Job, base: Model, settings: TrainSettings) -> Job:
@@ -115,7 +117,7 @@ def with_fitted_offsets(
         set_binding(member, model.offsets)
     frames = spread(frames, 2000) if trained else frames
     if model.base is not None:
-        frames = Evaluator(model, backend, device).less_base(frames)
+        frames = Evaluator(model, backend, device).targets(frames)
     learned = [0.0] * len(frames)
     if trained:
         evaluator = Evaluator(replace(model, offsets=Offsets(), base=None), backend, device)

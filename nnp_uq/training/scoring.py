@@ -10,6 +10,7 @@ from nnp_uq.backends.evaluator import Evaluator, in_batches
 from nnp_uq.backends.hardware import threads_for
 from nnp_uq.backends.inference import ENERGY, FORCES
 from nnp_uq.backends.prediction import Prediction
+from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.pairs import joined
 from nnp_uq.data.records import Region
@@ -17,7 +18,7 @@ from nnp_uq.data.store import fingerprint
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.estimators import Observation
 from nnp_uq.model.model import Model
-from nnp_uq.model.offsets import Offsets
+from nnp_uq.model.offsets import Offsets, misfit_of
 from nnp_uq.model.potential import Potential
 from nnp_uq.training.trainer import set_binding
 from nnp_uq.uncertainty.calibration import Calibration, Score, evened
@@ -47,7 +48,7 @@ def with_evidence(evaluator: Evaluator, frames: Sequence[Frame], head_steps: int
     model = evaluator.model
     observations: list[list[Observation]] = [[] for _ in model.members]
     learned: list[float] = []
-    frames = evaluator.less_base(frames)
+    frames = evaluator.targets(frames)
     for batch in in_batches(frames):
         pairs = joined([frame.pairs(model.shape.cutoff) for frame in batch])
         labels = [np.full((len(f), 3), np.nan) if f.forces is None else f.forces for f in batch]
@@ -100,3 +101,21 @@ def calibrated(
     predictions = evaluator.predict_frames(frames)
     scores = [score(model, *pair) for pair in zip(frames, predictions, strict=True)]
     return replace(model, calibration=Calibration.fit([*scores, *evened(trials)], ELEMENT_ROWS))
+
+
+def with_energy_bar(model: Model, backend: BackendName, device: str) -> Model:
+    """A model of format 1 or 2 has only its frames to say which structures are familiar."""
+    if model.calibration.familiar_deviation or not model.calibration.is_established:
+        return model
+    if not (own := [frame for frame in model.replay if frame.energy is not None]):
+        return model
+    evaluator = Evaluator(model, backend, device)
+    found = calibrated(evaluator, model.held_out, model.trials).calibration
+    limits = {name: getattr(found, name) for name in ("familiar_deviation", "familiar_drift")}
+    errors = np.array([frame.energy for frame in evaluator.residuals(own)])
+    return replace(
+        model,
+        calibration=replace(model.calibration, **limits),
+        offsets=replace(model.offsets, misfit=misfit_of(errors, np.array([*map(len, own)]))),
+        base=model.base and with_energy_bar(model.base, backend, device),
+    )

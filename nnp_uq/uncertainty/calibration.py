@@ -13,8 +13,8 @@ MIN_FRAMES = 9
 _SHRINKAGE = 30
 # The share of the variance of a total that is common to the items of a group.
 _COHERENCE = 0.5
-# An energy's error is a force's times a way, and the way from the data grows with the uncertainty.
-_REACH_POWER = 0.5
+# A frame is familiar up to this multiple of what all but one in twenty of the calibration's had.
+_FAMILIAR = 1.5
 _LEAST_SHARE = 0.9
 MEAN_LENGTH = math.sqrt(8 / math.pi)  # of a vector of three unit normal components
 _MAX_RATIOS = 20_000
@@ -56,7 +56,9 @@ class Calibration:
     frames: int = 0
     total_scale: float = math.inf
     drift_scale: float = 0.0
-    usual: float = math.inf  # the RMS calibrated deviation of a typical frame
+    # Up to which totals were tested: a frame's largest deviation; its drift over the root of its size.
+    familiar_deviation: float = 0.0
+    familiar_drift: float = 0.0
 
     @classmethod
     def fit(cls, scores: Sequence[Score], groups: int) -> "Calibration":
@@ -79,8 +81,10 @@ class Calibration:
         drifts = [s.total_error / s.drift for s in scores if s.drift > 0]
         drifts = [ratio for ratio in drifts if math.isfinite(ratio)]
         drift_scale = math.sqrt(np.mean(np.square(drifts))) if drifts else 0.0
-        usual = float(np.median([_rms(scales[s.groups] * s.raw) for s in scores]))
-        return cls(scales, ratios, len(scores), total_scale, drift_scale, usual)
+        largest = [np.max(scales[s.groups] * s.raw) for s in scores]
+        shifts = [s.drift / len(s.raw) ** 0.5 for s in scores if math.isfinite(s.drift)]
+        familiar = [_FAMILIAR * float(np.quantile(each or [0], 0.95)) for each in (largest, shifts)]
+        return cls(scales, ratios, len(scores), total_scale, drift_scale, *familiar)
 
     @property
     def is_established(self) -> bool:
@@ -100,8 +104,12 @@ class Calibration:
         self, groups: np.ndarray, deviations: np.ndarray, drift: float = 0.0
     ) -> float:
         """Items that are each familiar can all err alike, and only their `drift` shows that."""
-        linear = max(self.total_scale * _pooled(groups, deviations), self.drift_scale * drift)
-        return linear * max(_rms(deviations) / self.usual, 1) ** _REACH_POWER
+        return max(self.total_scale * _pooled(groups, deviations), self.drift_scale * drift)
+
+    def covers(self, deviations: np.ndarray, drift: float) -> bool:
+        """Whether a frame is like the calibration's. Of any other, the total can err at will."""
+        is_centred = drift <= self.familiar_drift * len(deviations) ** 0.5
+        return bool(is_centred and deviations.max() <= self.familiar_deviation)
 
 
 def _rms(values: np.ndarray) -> float:

@@ -84,7 +84,7 @@ def _as_unsure_as(first: Evaluator, single: Evaluator) -> Model:
     for frame, (own, theirs) in zip(frames, predictions, strict=True):
         trial = score(model, frame, own)
         errors = np.sqrt(trial.errors**2 + 3 * theirs.epistemic**2)
-        total = math.hypot(trial.total_error, theirs.energy_uncertainty)
+        total = math.hypot(trial.total_error, theirs.energy_deviation)
         trials.append(trial._replace(errors=errors, total_error=total))
     complete_states(model.replay, states := first.model.states or {})
     kept = {"level": first.model.level, "states": states, "held_out": [], "trials": trials}

@@ -17,7 +17,7 @@ from nnp_uq.files import PathLike, as_paths, check_output
 from nnp_uq.model.file import load_model, save_model
 from nnp_uq.model.model import Model
 from nnp_uq.training.comparison import Comparison
-from nnp_uq.training.scoring import calibrated
+from nnp_uq.training.scoring import calibrated, with_energy_bar
 from nnp_uq.training.split import MAX_HELD_OUT, spread
 from nnp_uq.uncertainty.calibration import MIN_FRAMES
 
@@ -33,7 +33,7 @@ def evaluate(
     **reading: Any,
 ) -> Comparison:
     """Compare a model with labels; `.summary()` gives the scores. Keywords: `ReadSettings`."""
-    loaded = load_model(model)
+    loaded = with_energy_bar(load_model(model), backend, device)
     frames = read_frames(as_paths(data), ReadSettings.parse(reading))
     predictions = Evaluator(loaded, backend, device).predict_frames(frames)
     return Comparison.of(frames, predictions, loaded.calibration)
@@ -52,13 +52,13 @@ def calibrate(
     """Save a copy whose uncertainties are calibrated on `data`; return the frames used."""
     paths = as_paths(data)
     check_output(output, overwrite, model, *paths)
-    loaded = load_model(model)
+    loaded = with_energy_bar(load_model(model), backend, device)
     check_same_level(loaded.level, level_of_files(paths), str(model), "the data")
     frames = _unseen(loaded, read_frames(paths, ReadSettings.parse(reading)))
-    result = calibrated(Evaluator(loaded, backend, device), frames)
+    result = calibrated(Evaluator(replace(loaded, wall=None), backend, device), frames)
     # A stripped model stays free of frames.
     kept = spread(frames, MAX_HELD_OUT) if loaded.replay else []
-    save_model(replace(result, held_out=kept, trials=[]), output)
+    save_model(replace(result, held_out=kept, trials=[], wall=loaded.wall), output)
     return len(frames)
 
 

@@ -16,7 +16,6 @@ from ase.stress import full_3x3_to_voigt_6_stress, voigt_6_to_full_3x3_stress
 from nnp_uq.active.loop import Loop
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.calculators.hand_off import HandOffCalculator
-from nnp_uq.data.records import Forecast
 from nnp_uq.data.state import State, declare
 from nnp_uq.engines import messages, process
 from nnp_uq.engines.messages import Amendment, Halted, Plan, Reply, Step
@@ -223,7 +222,7 @@ class LammpsRun(KeptRun):
             epistemic=epistemic,
             aleatoric=aleatoric,
             force_error_bound=factor * epistemic,
-            base=Forecast(taught, aleatoric) if self._lent.base else None,
+            beneath=taught,
         )
 
 

@@ -12,7 +12,7 @@ from nnp_uq.active.assembly import Recipe
 from nnp_uq.active.checks import CheckPlan
 from nnp_uq.active.policy import Policy
 from nnp_uq.calculators.hand_off import HandOffCalculator
-from nnp_uq.calculators.network import NNPCalculator
+from nnp_uq.calculators.network import ModelCalculator
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.restraints import Restraint
@@ -39,8 +39,11 @@ def run_md(
 ) -> Summary:
     """Run, or resume, the run in the folder `output`. `MDSettings` lists the keywords."""
     started, folder = time.monotonic(), RunFolder(output)
-    chosen = MDSettings.parse(settings).resolved(folder.read_settings("md") or {})
+    chosen = MDSettings.parse(settings).resolved(earlier := folder.read_settings("md") or {})
     atoms = _start_structure(chosen)
+    chosen = chosen.with_thermostat(bool(atoms.pbc.any()), earlier)
+    with naming(str(chosen.structure)):
+        check_structure(atoms, chosen)
     inputs = identify_inputs([atoms], chosen.model, chosen.start_from)
     check_resume(folder, chosen, inputs)  # Before the folder's model or labels can be blamed.
     calculator = (
@@ -70,16 +73,15 @@ def _start_structure(settings: MDSettings) -> Atoms:
         declare(atoms, State(settings.charge, settings.spin))
         find_pairs(atoms, cutoff=1.0)
         atoms.constraints += [Restraint.parse(text, atoms) for text in settings.restraints or ()]
-        check_structure(atoms, settings)
     return atoms
 
 
-def _alone(settings: MDSettings, folder: RunFolder, atoms: Atoms) -> NNPCalculator:
+def _alone(settings: MDSettings, folder: RunFolder, atoms: Atoms) -> ModelCalculator:
     assert settings.model is not None
     has_learned = folder.settings.exists() and folder.model.exists()
     model = load_model(folder.model if has_learned else settings.model)
     model.check_structure(atoms)
-    return NNPCalculator(model, **settings.model_dump(include={"backend", "device", "dtype"}))
+    return ModelCalculator(model, **settings.model_dump(include={"backend", "device", "dtype"}))
 
 
 def _hand_off(settings: MDSettings, folder: RunFolder, atoms: Atoms) -> HandOffCalculator:

@@ -6,7 +6,7 @@ import numpy as np
 from ase import Atoms
 
 from nnp_uq.calculators.hand_off import HandOffCalculator
-from nnp_uq.calculators.network import NNPCalculator
+from nnp_uq.calculators.network import ModelCalculator
 from nnp_uq.data.constraints import free_atoms, restraint_energy
 from nnp_uq.errors import BlowUp
 from nnp_uq.files import write_text
@@ -29,7 +29,7 @@ class Run(KeptRun):
         folder: RunFolder,
         logs: Logs,
         atoms: Atoms,
-        calculator: NNPCalculator | HandOffCalculator,
+        calculator: ModelCalculator | HandOffCalculator,
         checkpoint: Checkpoint | None,
         started: float,
     ) -> None:
@@ -86,7 +86,7 @@ class Run(KeptRun):
             raise BlowUp("the system blew up: the forces are not finite")
         record = self._record(step)
         self.ground.check_temperature(record.temperature or 0.0)
-        alarm = self._alarm(record)
+        alarm = self._alarm()
         is_written = alarm or step % settings.interval == 0
         frame = self.format.text(atoms, results, record) if is_written else None
         self.logs.append(record, frame)
@@ -121,16 +121,15 @@ class Run(KeptRun):
             volume=atoms.cell.volume if self.settings.is_npt else None,
         )
 
-    def _alarm(self, record: StepRecord) -> str | None:
-        if self.loop is not None or record.threshold is None:
+    def _alarm(self) -> str | None:
+        settings, calculator = self.settings, self.calculator
+        if isinstance(calculator, HandOffCalculator):
             return None
-        results = self.calculator.results
-        if not self.calculator.is_calibrated:
-            return "the model is not calibrated, so no threshold can vouch for it"
-        if record.max_epistemic <= record.threshold:
+        if settings.threshold is not None:
+            return calculator.extrapolation(settings.threshold)
+        if settings.allow_extrapolation or (cause := calculator.extrapolation()) is None:
             return None
-        atom = int((results["epistemic"] * self.free).argmax())
         return (
-            f"atom {atom} ({self.atoms.symbols[atom]}) has an uncertainty of "
-            f"{record.max_epistemic:.3g} eV/Å, past the threshold of {record.threshold:g}"
+            f"{cause}. Repeat the command with --reference, to go on and learn there, or with "
+            "--allow-extrapolation, to go on with forces that may be far off"
         )

@@ -17,6 +17,7 @@ from nnp_uq.data.writing import check_xyz_name, to_extxyz
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, check_output, replacing
 from nnp_uq.model.file import load_model
+from nnp_uq.training.scoring import with_energy_bar
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,8 @@ def predict(
     check_xyz_name(output)
     if not (threshold is None or threshold >= 0):
         raise InputError(f"the threshold must be 0 or more, in eV/Å, not {threshold}")
-    evaluator = Evaluator(load_model(model), backend, device, coverage=coverage)
+    loaded = with_energy_bar(load_model(model), backend, device)
+    evaluator = Evaluator(loaded, backend, device, coverage=coverage)
     if threshold is not None:
         evaluator.model.check_calibrated()
     frames = read_unlabelled(structures, ReadSettings.parse(reading))

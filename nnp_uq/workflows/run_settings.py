@@ -122,6 +122,19 @@ class MDSettings(HandOffSettings, DynamicsSettings):
     structure: Path
     restraints: tuple[str, ...] | None = None  # such as "distance 0 1 at 2.5 stiffness 10"
     workers: int = Field(1, ge=1)  # that label regions, or a teacher's first choices, side by side
+    allow_extrapolation: bool = False  # whether a model alone goes on past its limit of uncertainty
+
+    def with_thermostat(self, is_periodic: bool, earlier: Mapping[str, Any]) -> Self:
+        """Langevin's friction would slow diffusion in a cell, and rescaling does not. A molecule
+        needs the friction to share heat among its modes."""
+        if "integrator" in self.model_fields_set:
+            return self
+        is_frozen = 0 in (self.temperature, self.final_temperature)
+        wants_friction = "friction" in self.model_fields_set or is_frozen or not is_periodic
+        chosen = "langevin" if wants_friction else "bussi"
+        if earlier.get("integrator") in ("langevin", "bussi"):  # A run resumes as it was.
+            chosen = earlier["integrator"]
+        return self.model_copy(update={"integrator": chosen})
 
     def resolved(self, earlier: Mapping[str, Any]) -> Self:
         changes: dict[str, Any] = {"structure": self.structure.absolute()}

@@ -1,7 +1,6 @@
 """Dynamics that is drawn towards what the model does not know."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,14 @@ from ase import Atoms, units
 from ase.calculators.calculator import all_changes
 
 from nnp_uq.backends.hardware import threads_for
-from nnp_uq.calculators.network import NNPCalculator
+from nnp_uq.calculators.network import ModelCalculator
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.graph import Graph, build_graph
 from nnp_uq.data.pairs import Pairs, find_pairs
 from nnp_uq.model.exchange import from_neighbours
 from nnp_uq.model.model import Model
-from nnp_uq.model.reported import Reported, reported, with_base
+from nnp_uq.model.network_term import NetworkTerm
+from nnp_uq.model.reported import Reported
 
 # The gradient costs many force calls, so it acts as an impulse at every fourth.
 _INTERVAL = 4
@@ -43,25 +43,25 @@ def bias_of(model: Model, atoms: Atoms, targets: np.ndarray) -> tuple[float, np.
         )
         vectors: Any = torch.from_numpy(pairs.vectors) + moves[pairs.second] - moves[pairs.first]
         pairs = pairs._replace(vectors=vectors)
-        epistemic = reduce(
-            with_base, [_law(part, graph, pairs, moves) for part in model.parts]
-        ).epistemic
+        networks = [term for term in model.terms if isinstance(term, NetworkTerm)]
+        variances = [_law(term, graph, pairs, moves).epistemic ** 2 for term in networks]
+        epistemic = torch.stack(variances).sum(0).sqrt()
         gaps = (epistemic / torch.from_numpy(targets)).log()
         total = gaps[free_atoms(atoms)].square().sum() / 2
         (gradient,) = torch.autograd.grad(total, moves)
     return total.item(), gradient.numpy().astype(float)
 
 
-def _law(model: Model, graph: Graph, pairs: Pairs, moves: torch.Tensor) -> Reported:
+def _law(term: NetworkTerm, graph: Graph, pairs: Pairs, moves: torch.Tensor) -> Reported:
     laws, forces = [], []
-    for member in model.members:
+    for member in term.members:
         energies, features = member.network.energies(graph)
         forces.append(-torch.autograd.grad(energies.sum(), moves, create_graph=True)[0])
         laws.append(member.estimator(member.network, graph, features, forces[-1]))
-    return reported(model, pairs, laws, forces)
+    return term.reported(pairs, laws, forces)
 
 
-class BiasedCalculator(NNPCalculator):
+class BiasedCalculator(ModelCalculator):
     """Its first `plain_calls` are unbiased, and show each atom's usual uncertainty."""
 
     def __init__(

@@ -8,7 +8,7 @@ from ase import Atoms
 from ase.data import covalent_radii
 
 from nnp_uq.backends.programs import BackendName
-from nnp_uq.calculators.network import NNPCalculator
+from nnp_uq.calculators.network import ModelCalculator
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.errors import BlowUp, InputError
@@ -73,9 +73,9 @@ class Walker:
                 return Walk([*frames, *last], step, str(reason), None)
         return Walk(frames, step, None, None if self.bias else atoms.copy())
 
-    def _calculator(self, model: Model, **options: Any) -> NNPCalculator:
+    def _calculator(self, model: Model, **options: Any) -> ModelCalculator:
         if not self.bias:
-            return NNPCalculator(model, **options)
+            return ModelCalculator(model, **options)
         plain, highest = _PLAIN_SHARE * self.dynamics.steps, _HIGHEST_SHARE * self.max_uncertainty
         return BiasedCalculator(model, self.dynamics.temperature, round(plain), highest, **options)
 
