@@ -41,9 +41,9 @@ def first_call_and_update(elements):
     (evaluator := Evaluator(model, "native")).predict(atoms)
     first = time.perf_counter() - started
     updater = Updater(evaluator, LearningSettings(rate=1e-4), "native", 0)
-    updater.update(frames[:4], [])
+    model = updater.update(model, frames[:4], [])
     started = time.perf_counter()
-    updater.update(frames[4:], [])
+    updater.update(model, frames[4:], [])
     return first, time.perf_counter() - started
 
 

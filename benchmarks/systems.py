@@ -3,12 +3,11 @@
 from pathlib import Path
 
 import ase.io
-import numpy as np
 from ase.build import add_adsorbate, bulk, fcc111, molecule
 from ase.constraints import FixAtoms
 
 from benchmarks.models import CACHE
-from nnp_uq.workflows.dynamics import Dynamics, degrees_of_freedom, start_momenta
+from nnp_uq.dynamics.integrators import Dynamics
 from nnp_uq.workflows.run_settings import MDSettings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -45,15 +44,10 @@ def start_file(name, data):
 def reference_dynamics(start, settings, interval):
     """The same atoms again and again, as the reference alone moves them."""
     settings = MDSettings.parse({"structure": start, **settings}).resolved({})
-    atoms, random = ase.io.read(start), np.random.default_rng(100 + settings.seed)
-    atoms.calc, freedom = settings.reference.build(), degrees_of_freedom(atoms, settings)
-    start_momenta(atoms, settings, random)
-    dynamics = Dynamics(atoms, settings, random, freedom)
-    yield atoms
-    for step in range(1, settings.steps + 1):
-        dynamics.step(step)
-        if step % interval == 0:
-            yield atoms
+    atoms = ase.io.read(start)
+    atoms.calc = settings.reference.build()
+    steps = Dynamics(atoms, settings, 100 + settings.seed).steps()
+    return (atoms for step in steps if step % interval == 0)
 
 
 _MOLECULE = {"reference": "xtb", "steps": 20_000, "timestep": 0.5}

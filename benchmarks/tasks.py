@@ -19,9 +19,9 @@ import nnp_uq
 from benchmarks import common
 from benchmarks.models import CACHE
 from nnp_uq.data.restraints import Coordinate, Restraint
+from nnp_uq.dynamics.integrators import Dynamics
+from nnp_uq.dynamics.settings import DynamicsSettings
 from nnp_uq.reference.naming import Reference
-from nnp_uq.workflows.dynamics import Dynamics, start_momenta
-from nnp_uq.workflows.run_settings import DynamicsSettings
 from nnp_uq.workflows.tasks.free_energy import Window, joined
 
 MOLECULES = ["CH3CH2OH", "CH3COOH", "C6H6", "CH3CONH2", "trans-butane", "C5H5N"]
@@ -187,14 +187,11 @@ def profile(steps=6000):
     print(found, flush=True)
     stiffness, windows = units.kB * 300 / np.radians(0.4 * 12) ** 2, []
     dynamics = DynamicsSettings(steps=steps, temperature=300, timestep=0.5, friction=0.02)
-    start.calc, random = Reference.named("xtb").build(), np.random.default_rng(1)
-    start_momenta(start, dynamics, random)
-    for centre in found.coordinate:
+    start.calc = Reference.named("xtb").build()
+    for index, centre in enumerate(found.coordinate):
         start.set_constraint(restraint := Restraint(coordinate, centre, stiffness))
-        run, values = Dynamics(start, dynamics, random, 18), []
-        for step in range(steps):
-            run.step(step)
-            values.append(coordinate.of(start)[0])
+        run = Dynamics(start, dynamics, (1, index))
+        values = [coordinate.of(start)[0] for step in run.steps() if step]
         windows.append(Window(restraint, np.array(values[steps // 10 :: 5]), np.zeros(2)))
     truth = joined(windows, 300)
     gaps = np.array(found.free_energy) - truth["free_energy"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from nnp_uq.cli.app import app
+from nnp_uq.cli.app import application
 
 ROOT = Path(__file__).parents[1]
 # Each pattern of a command, with what is quicker.
@@ -56,7 +56,7 @@ def follow(page):
             elif program in ("cp", "mpirun"):
                 subprocess.run([program, *words], check=True)
             elif program == "nnp-uq":
-                done = CliRunner().invoke(app, words, catch_exceptions=False)
+                done = CliRunner().invoke(application(words), words, catch_exceptions=False)
                 assert done.exit_code == 0, (line, done.output)
                 printed[line] = done.output
             else:

@@ -6,8 +6,8 @@ from ase import Atoms, units
 from ase.calculators.calculator import BaseCalculator
 from ase.constraints import FixAtoms
 
+from nnp_uq.dynamics.integrators import Dynamics, check_structure
 from nnp_uq.errors import InputError
-from nnp_uq.workflows.dynamics import Dynamics, check_structure, degrees_of_freedom, start_momenta
 from nnp_uq.workflows.run_settings import MDSettings
 
 THERMOSTATS = ["langevin", "bussi", "nose-hoover"]
@@ -41,14 +41,8 @@ def settings_of(**changes):
 
 
 def sample(atoms, measure, **changes):
-    settings, random = settings_of(**changes), np.random.default_rng(0)
-    freedom = degrees_of_freedom(atoms, settings)
-    start_momenta(atoms, settings, random)
-    dynamics, values = Dynamics(atoms, settings, random, freedom), []
-    for step in range(1, settings.steps + 1):
-        dynamics.step(step)
-        values.append(measure(dynamics))
-    return np.array(values)
+    dynamics = Dynamics(atoms, settings_of(**changes), seed=0)
+    return np.array([measure(dynamics) for step in dynamics.steps() if step])
 
 
 @pytest.mark.parametrize("integrator", THERMOSTATS)

@@ -15,7 +15,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from typer.testing import CliRunner
 
 import nnp_uq
-from nnp_uq.cli.app import app
+from nnp_uq.cli.app import application
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.structures import read_structures
@@ -358,7 +358,7 @@ def test_a_store_gives_the_labels_in_use_and_names_them_by_row(tmp_path):
 
 def test_the_flags_reach_the_readers(tmp_path):
     def run(*words):
-        result = CliRunner().invoke(app, [*map(str, words), "--backend", "eager"])
+        result = CliRunner().invoke(application(()), [*map(str, words), "--backend", "eager"])
         assert result.exit_code == 0, result.exception
 
     scores = {}

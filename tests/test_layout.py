@@ -3,13 +3,14 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import nnp_uq
 
 PACKAGE = Path(nnp_uq.__file__).parent
 LAYERS = ["cli", "reports", "workflows", "engines", "calculators", "runs", "active", "executors"]
-LAYERS += ["reference", "training", "backends", "model", "uncertainty", "data"]
+LAYERS += ["reference", "dynamics", "training", "backends", "model", "uncertainty", "data"]
 TREES = {path: ast.parse(path.read_bytes()) for path in PACKAGE.glob("*/**/*.py")}
 
 
@@ -30,6 +31,26 @@ def test_imports_point_down():
             assert LAYERS.index(layer) >= LAYERS.index(path.relative_to(PACKAGE).parts[0]), path
 
 
+def test_no_import_goes_round():
+    """Those inside functions and under TYPE_CHECKING count too."""
+    files = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    files = {name.removesuffix(".__init__"): path for name, path in files.items()}
+    graph = {name: set() for name in files}
+    for name, path in files.items():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                graph[name] |= {alias.name for alias in node.names} & files.keys()
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, path
+                named = [f"{node.module}.{alias.name}" for alias in node.names]
+                graph[name] |= {each if each in files else node.module for each in named}
+    assert "nnp_uq.active.teacher" in graph["nnp_uq.active.loop"]
+    TopologicalSorter(graph).prepare()  # It raises, and names a cycle.
+
+
 def test_no_module_touches_anothers_private_names():
     owners = {}
     for path, node in nodes(ast.Attribute | ast.FunctionDef | ast.Name):
@@ -46,6 +67,6 @@ def test_no_module_touches_anothers_private_names():
             assert not any(is_private(alias.name) for alias in node.names), path
 
 
-def test_a_loop_that_only_labels_needs_no_torch():
-    code = "import sys, nnp_uq.active.loop; assert 'torch' not in sys.modules"
+def test_labelling_needs_no_torch():
+    code = "import sys, nnp_uq.workflows.label; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -18,10 +18,10 @@ from ase.constraints import FixAtoms, Hookean
 import nnp_uq
 from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.data.writing import to_extxyz
+from nnp_uq.dynamics.settings import Integrator
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.runs.trajectory import FrameFormat
-from nnp_uq.workflows.run_settings import Integrator
 from tests.runs import column, counting
 from tests.systems import cluster, crystal, skewed_cell, slab
 

@@ -13,9 +13,9 @@ from scipy.spatial.transform import Rotation
 
 import nnp_uq
 from nnp_uq.active.regions.cutter import RegionSettings
-from nnp_uq.active.regions.doubt import doubt_of_box, limit_of_doubt
 from nnp_uq.active.regions.matter import Matter
 from nnp_uq.active.regions.shaking import shaken
+from nnp_uq.active.regions.trust import labelling_limit, uncertainty_of_box
 from nnp_uq.calculators import AdaptiveCalculator
 from nnp_uq.cli.options import configured
 from nnp_uq.data.pairs import find_pairs
@@ -115,9 +115,13 @@ def test_what_cannot_be_cut_is_refused(tmp_path):
 
 def test_a_box_is_trusted_with_a_few_strays_but_not_with_most_atoms_near_the_threshold():
     calm = np.full(1000, 0.01)
-    assert doubt_of_box(np.r_[calm, 0.1, 0.1]) == 0.05
-    assert doubt_of_box(np.r_[calm, 0.1, 0.1, 0.1]) == doubt_of_box(np.r_[calm[:9], 0.1]) == 0.1
-    assert doubt_of_box(5 * calm) == 0.1 and limit_of_doubt(5 * calm, 0.06) < 0.05
+    assert uncertainty_of_box(np.r_[calm, 0.1, 0.1]) == 0.05
+    assert (
+        uncertainty_of_box(np.r_[calm, 0.1, 0.1, 0.1])
+        == uncertainty_of_box(np.r_[calm[:9], 0.1])
+        == 0.1
+    )
+    assert uncertainty_of_box(5 * calm) == 0.1 and labelling_limit(5 * calm, 0.06) < 0.05
 
 
 @given(seed=st.integers(0, 1000))

@@ -10,13 +10,13 @@ import nnp_uq
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.constraints import worst_error
 from nnp_uq.data.store import LabelStore, fingerprint
+from nnp_uq.dynamics.settings import DynamicsSettings
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.executors.executor import Executor
 from nnp_uq.model.file import load_model
 from nnp_uq.workflows.rounds.bias import bias_of
 from nnp_uq.workflows.rounds.record import Record, Round
 from nnp_uq.workflows.rounds.walker import Walker
-from nnp_uq.workflows.run_settings import DynamicsSettings
 from tests.runs import RELEASED, Witness, faulty, stored
 from tests.systems import cluster, crystal
 

@@ -31,7 +31,7 @@ INPUTS = Path(__file__).parent / "inputs"
 @pytest.fixture
 def unlearned(monkeypatch):
     """The closing fit takes no part in a result."""
-    monkeypatch.setattr(Loop, "learn", lambda self: None)
+    monkeypatch.setattr(Loop, "learn", lambda *_: None)
 
 
 def xtb():
@@ -231,7 +231,7 @@ def test_a_search_on_the_interpolation_ends_with_the_time(
 def test_a_window_that_outlasts_the_time_is_abandoned(tmp_path, emt_model_file, monkeypatch):
     def two_seconds_left(task, restraints, dynamics):
         task.loop.start(task.structures[0])
-        task.loop.caller.deadline = time.monotonic() + 2
+        task.limits.deadline = time.monotonic() + 2
         return [task.structures[0].copy() for _ in restraints]
 
     monkeypatch.setattr(profile, "_learned", two_seconds_left)

@@ -4,9 +4,11 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from ase import Atoms
+
 from nnp_uq.active.checks import CheckPlan
 from nnp_uq.active.steering import Steering
-from nnp_uq.data.records import Miss, Purpose
+from nnp_uq.data.records import Miss, Purpose, Query, Region
 from nnp_uq.errors import InputError
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
 
@@ -16,6 +18,10 @@ class Decision(NamedTuple):
     threshold: float
     chance: float | None = None  # of a step that the model is trusted with: to be checked
     wait: int | None = None  # of a hand-off: the steps accepted since the one before
+
+    def query(self, atoms: Atoms, step: int, region: Region | None = None) -> Query:
+        purpose = self.purpose or "given"
+        return Query(atoms, purpose, step, chance=self.chance, wait=self.wait, region=region)
 
 
 class Policy:
@@ -55,9 +61,16 @@ class Policy:
         return self._steering.threshold(self.tolerance, self.familiar)
 
     def decide(
-        self, step: int, uncertainty: float, lot: float, ceiling: float = math.inf
+        self,
+        step: int,
+        uncertainty: float,
+        lot: float,
+        ceiling: float = math.inf,
+        asked: Purpose | None = None,
     ) -> Decision:
         """`uncertainty` is NaN where the model cannot vouch for it. `lot` is uniform in [0, 1)."""
+        if asked is not None:
+            return Decision(asked, self.threshold)
         self._steering.start(uncertainty)
         if not uncertainty <= (threshold := min(self.threshold, ceiling)):
             return Decision("handoff", threshold, wait=self._wait)

@@ -3,7 +3,8 @@
 import copy
 import logging
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.level import Level
+from nnp_uq.data.records import Region
 from nnp_uq.errors import TrainingError
 from nnp_uq.model.architecture import PRESETS, Preset
 from nnp_uq.model.estimators import CountedEvidence, LearnedEvidence
@@ -26,7 +28,7 @@ from nnp_uq.training.batches import Example, shuffled, take, to_examples
 from nnp_uq.training.fit import REPLAY_ATOMS
 from nnp_uq.training.gradients import GradientSource
 from nnp_uq.training.preparation import with_fitted_offsets
-from nnp_uq.training.scoring import calibrated, for_elements, name_of, with_evidence
+from nnp_uq.training.scoring import calibrated, for_elements, name_of, score, with_evidence
 from nnp_uq.training.settings import OptimiserSettings
 from nnp_uq.training.split import choose_replay, spread
 from nnp_uq.training.trainer import Trainer, new_correction, new_potential
@@ -37,6 +39,7 @@ log = logging.getLogger(__name__)
 # Older trials describe a model that no longer exists.
 _TRIALS_KEPT = 20
 _WARM_UP_STEPS = 10
+_TRAINING_SHARE = 0.8  # of the time, where that is limited
 # With more frames than this the rate falls: a short update cannot settle what a high one stirs up.
 _FEW = 12
 # This share of an update is on the replay set alone, while the reference runs.
@@ -132,7 +135,10 @@ class Errors(NamedTuple):
 
 
 class Updater:
-    """Keeps its optimisers between updates: their memory of the curvature saves many steps."""
+    """It takes a model and gives a better one. The evaluator is its own, for the models between.
+
+    It keeps its optimisers between updates: their memory of the curvature saves many steps.
+    """
 
     def __init__(
         self, evaluator: Evaluator, settings: LearningSettings, backend: BackendName, seed: int
@@ -142,11 +148,24 @@ class Updater:
         self._backend: BackendName = backend
         self._trainers: list[Trainer] = []
         self._rate = settings.rate * (_GENTLE if evaluator.model.held_out else 1)
-        self._least_held_out, self._rehearsed = math.inf, 0
+        self._least_held_out, self._rehearsed, self._deadline = math.inf, 0, math.inf
 
-    def update(self, new: Sequence[Frame], trials: Sequence[Score]) -> Model:
-        """Learn `new`, on which the model scored `trials`. The evaluator takes the result."""
-        evaluator, before = self.evaluator, self.evaluator.model
+    def scores(self, model: Model, tests: Mapping[Frame, Region | None]) -> list[Score]:
+        """Of the networks, on frames that they have not learned yet."""
+        self.evaluator.use(replace(model, wall=None))
+        known = [frame for frame in tests if model.knows(frame.atoms.numbers)]
+        pairs = zip(known, self.evaluator.predict_frames(known), strict=True)
+        return [score(model, frame, said, tests[frame]) for frame, said in pairs]
+
+    def update(
+        self,
+        before: Model,
+        new: Sequence[Frame],
+        trials: Sequence[Score],
+        seconds: float = math.inf,
+    ) -> Model:
+        """Learn `new`, on which the model scored `trials`, within that time."""
+        evaluator, self._deadline = self.evaluator, time.monotonic() + seconds
         evaluator.use(replace(before, wall=None))
         start, frames = self._with_elements_of(new), [*before.replay, *new]
         is_adopted = self._improve(start, new)
@@ -160,12 +179,11 @@ class Updater:
         }
         history = before.history.model_copy(update=counts)
         model = replace(model, replay=self._replay(frames), trials=kept, history=history)
-        evaluator.use(model := model.with_wall(new, before.wall))
-        return model
+        return model.with_wall(new, before.wall)
 
-    def rehearsal(self, atoms: int) -> Callable[[], None]:
+    def rehearsal(self, model: Model, atoms: int) -> Callable[[], None]:
         """The start of the update for a frame of that size. It needs no label or evaluator."""
-        model = self.evaluator.model
+        self.evaluator.use(model)
         examples, steps = self._examples(model, model.replay), self._steps([atoms])
         early = range(int(_REHEARSED * steps))
         random = np.random.default_rng([self.seed, model.history.updates, 1])
@@ -179,21 +197,17 @@ class Updater:
 
         return rehearse
 
-    def forget(self, wrong: Sequence[Frame]) -> Model:
-        """Take these frames out of the replay set, and learn the others anew."""
-        model, names = self.evaluator.model, set(map(name_of, wrong))
-        kept = [frame for frame in model.replay if frame not in wrong]
-        self.evaluator.use(
-            _with_evidence(self.evaluator, kept)
-        )  # The offsets too have followed them.
+    def relearned(self, model: Model, wrong: Sequence[Frame]) -> Model:
+        """With these frames out of the replay set, and the others learned anew."""
+        kept, names = [f for f in model.replay if f not in wrong], set(map(name_of, wrong))
         trials = [trial for trial in model.trials if trial.frame not in names]
-        self.evaluator.use(replace(self.evaluator.model, replay=[], trials=trials, wall=None))
+        self.evaluator.use(model)
+        model = _with_evidence(self.evaluator, kept)  # The offsets too have followed them.
         self._trainers = []
-        return self.update(kept, [])
+        return self.update(replace(model, replay=[], trials=trials, wall=None), kept, [])
 
     def adopt(self, model: Model) -> None:
         """Go on from what another has made of the model, with the optimisers' memory."""
-        self.evaluator.use(model)
         for trainer, member in zip(self._trainers, model.members, strict=False):
             trainer.potential.network.load_state_dict(member.network.state_dict())
 
@@ -283,12 +297,17 @@ class Updater:
     ) -> None:
         newest, everything = shuffled(fresh, random), shuffled(old + fresh, random)
         rate = min(self._rate, self.settings.rate * (_FEW / max(len(old), _FEW)) ** (1 / 3))
+        started = time.monotonic()
+        # A share is left for the evidence, and the rate falls to zero by the end of the rest.
+        allowed = _TRAINING_SHARE * (self._deadline - started) / len(self._trainers or [0])
         for step in part:
+            if (done := max(step / steps, (time.monotonic() - started) / max(allowed, 1e-9))) >= 1:
+                break
             # A new frame in every second batch: often enough to learn it, not to be ruled by it.
             batch = [next(newest)] if fresh and step % 2 == part.start % 2 else []
             if (room := self.settings.batch_atoms - sum(example.size for example in batch)) > 0:
                 batch += take(everything, room)
-            trainer.step(batch, rate * min((step + 1) / _WARM_UP_STEPS, 1 - step / steps))
+            trainer.step(batch, rate * min((step + 1) / _WARM_UP_STEPS, 1 - done))
 
     def _errors(self, model: Model, new: Sequence[Frame]) -> Errors:
         watched = (spread(model.replay, _WATCHED), spread(model.held_out, _WATCHED), new)

@@ -5,20 +5,16 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnp_uq.active.ledger import Ledger
+from nnp_uq.active.store_index import StoreIndex
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Label, Query
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.executors.child import Failure
 from nnp_uq.reference.consistency import ForceCheck
 from nnp_uq.reference.sanity import Expectation, objection
-
-if TYPE_CHECKING:
-    from nnp_uq.backends.prediction import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +42,8 @@ def or_raise(result: Label | Failure) -> Label:
 class Vetting:
     """`ask` computes queries, has each result `judged`, and stores it."""
 
-    def __init__(self, ledger: Ledger, ask: Callable[[Sequence[Query]], Results]) -> None:
-        self._ledger, self._ask = ledger, ask
+    def __init__(self, store_index: StoreIndex, ask: Callable[[Sequence[Query]], Results]) -> None:
+        self._index, self._ask = store_index, ask
         # Without a model, recent labels of structures close by say what to expect.
         self._witnesses: deque[Label] = deque(maxlen=_WITNESSES_KEPT)
         self._accusers: dict[Query, Label] = {}
@@ -73,19 +69,19 @@ class Vetting:
 
     def check_stored_forces(self, has_plane_waves: bool) -> None:
         """Earlier commands' labels count too, however few each has computed."""
-        ledger = self._ledger
+        store_index = self._index
         self._forces = ForceCheck(has_plane_waves)
-        rows = (row for row in range(1, ledger.rows + 1) if row not in ledger.withdrawn)
+        rows = (row for row in range(1, store_index.rows + 1) if row not in store_index.withdrawn)
         for row in islice(rows, _FIRST_ROWS):
             if not self._forces.is_cleared:
-                self._check_forces(ledger.store.get(row))
+                self._check_forces(store_index.store.get(row))
 
     def _check_forces(self, label: Label) -> None:
         if cause := self._forces.objection(label.row, label.frame):
-            self._ledger.suspect_all("the reference's forces do not belong to its energies")
+            self._index.suspect_all("the reference's forces do not belong to its energies")
             self._witnesses.clear()
             raise ReferenceFailed(
-                f"{cause}. {self._ledger.path} keeps the labels as suspect, and none is used. "
+                f"{cause}. {self._index.path} keeps the labels as suspect, and none is used. "
                 "Mend the reference, and repeat the command"
             )
 
@@ -98,16 +94,14 @@ class Vetting:
         if not again.is_in_use:
             raise InputError(
                 f"levels of theory cannot be mixed: the reference was tested against "
-                f"{self._ledger.path}, whose row {again.row} keeps the result: {again.reason}"
+                f"{self._index.path}, whose row {again.row} keeps the result: {again.reason}"
             )
 
-    def judged(self, label: Label, prediction: "Prediction | None") -> Label:
+    def judged(self, label: Label, expected: Expectation | None) -> Label:
         if (original := self._originals.pop(label.query, None)) is not None:
             gap = _disagreement(original.frame, label.frame)
             reason = gap and f"it repeats row {original.row}, but {gap}"
-        elif prediction is not None:
-            bars = prediction.energy_deviation, prediction.epistemic
-            expected = Expectation(prediction.energy, prediction.forces, prediction.stress, *bars)
+        elif expected is not None:
             reason = objection(label.frame, expected)
         else:
             reason = objection(label.frame) or self._by_witness(label)
@@ -129,16 +123,16 @@ class Vetting:
 
     def _appeal(self, first: Label, second: Label) -> Label | Absurd:
         """If one earlier label alone speaks against a result that recurs, that is tried too."""
-        ledger, witness = self._ledger, self._accusers.pop(second.query, None)
+        store_index, witness = self._index, self._accusers.pop(second.query, None)
         if witness is not None and _disagreement(first.frame, second.frame) is None:
             if witness in self._witnesses:
                 self._try_again(witness)
-            if witness.row in ledger.withdrawn:
-                ledger.set_standing(second.row, "good")
-                return ledger.store.get(second.row)
+            if witness.row in store_index.withdrawn:
+                store_index.set_standing(second.row, "good")
+                return store_index.store.get(second.row)
         return Absurd(
             f"the reference gave an absurd result twice: {second.reason}. Rows {first.row} and "
-            f"{second.row} of {ledger.path} keep it, and are not used. Check the reference's "
+            f"{second.row} of {store_index.path} keep it, and are not used. Check the reference's "
             f"settings and units. If the result is right, restore row {second.row} with "
             "`nnp-uq exclude --restore`",
             second,
@@ -150,7 +144,7 @@ class Vetting:
         if isinstance(again, Label) and again.is_in_use:
             gap = _disagreement(witness.frame, again.frame)
             if gap is not None:
-                self._ledger.set_standing(witness.row, "suspect", f"computed again, {gap}")
+                self._index.set_standing(witness.row, "suspect", f"computed again, {gap}")
 
 
 def _disagreement(old: Frame, new: Frame) -> str | None:

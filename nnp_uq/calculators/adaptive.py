@@ -10,10 +10,11 @@ from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.active.assembly import Recipe
 from nnp_uq.active.checks import CheckPlan
-from nnp_uq.active.learning_model import Import, Options
+from nnp_uq.active.learner import Options
 from nnp_uq.active.policy import Policy
 from nnp_uq.active.regions.cutter import RegionSettings
 from nnp_uq.active.update import LearningSettings
+from nnp_uq.active.verification import Import
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.calculators.hand_off import HandOffCalculator
 from nnp_uq.data.constraints import free_atoms
@@ -69,6 +70,8 @@ class AdaptiveCalculator(HandOffCalculator):
         ion_charges: Mapping[str, int] | None = None,
         radical_spins: Mapping[str, int] | None = None,
     ) -> None:
+        if model is None and not learn:
+            raise InputError("without learning, a model is needed")
         self._policy = Policy(threshold, tolerance, CheckPlan(spot_checks, steps, seed))
         self.labels = Path(labels).absolute()
         self.output = _output_path(model or start_from, self.labels, output)
@@ -91,6 +94,7 @@ class AdaptiveCalculator(HandOffCalculator):
             regions,
         )
         super().__init__(recipe.loop(self._policy))
+        self._source = self.loop.reference.source
         self._record, self._tally = ScriptRecord(self.labels), Tally(per_atom=bool(region_atoms))
         self._is_recording = False
         self._settings = {
@@ -122,19 +126,19 @@ class AdaptiveCalculator(HandOffCalculator):
 
     @property
     def reference(self) -> BaseCalculator:
-        return self.loop.caller.calculator
+        return self._source.caller.calculator
 
     @property
     def reference_calls(self) -> int:
-        return self.loop.calls
+        return self._source.calls
 
     @property
     def teacher_calls(self) -> int:
-        return self.loop.teacher.loop.calls if self.loop.teacher else 0
+        return self.loop.teacher.source.calls if self.loop.teacher else 0
 
     def verdict(self) -> Verdict:
         """What this calculator's spot checks say about its tolerance."""
-        tolerance, withdrawn = self.tolerance or DEFAULT_TOLERANCE, self.loop.ledger.withdrawn
+        tolerance, withdrawn = self.tolerance or DEFAULT_TOLERANCE, self._source.index.withdrawn
         return self._tally.verdict(tolerance, Audit(), withdrawn, is_complete=False)
 
     def summary(self) -> Summary:
@@ -154,14 +158,14 @@ class AdaptiveCalculator(HandOffCalculator):
     def take_step(self, atoms: Atoms, purpose: Purpose | None) -> None:
         if not self._is_recording:
             self._begin_record(atoms)
-        self.step, calls = self._record.next_step(), self.loop.calls
+        self.step, calls = self._record.next_step(), self._source.calls
         super().take_step(atoms, purpose)
-        ledger = self.loop.ledger
-        count = ledger.calls.total() - ledger.calls["audit"]
+        index = self._source.index
+        count = index.calls.total() - index.calls["audit"]
         record = StepRecord.of(self.step, self.results, free_atoms(atoms), count)
-        self._record.append(record, self.results, atoms, self.loop.subject)
-        self._tally.add(record, ledger.entry(record.label_row))
-        if self.loop.calls > calls:
+        self._record.append(record, self.results, atoms, self._source.system)
+        self._tally.add(record, index.entry(record.label_row))
+        if self._source.calls > calls:
             self._record.add_seconds(self.seconds)
 
     def _begin_record(self, atoms: Atoms) -> None:

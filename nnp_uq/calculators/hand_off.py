@@ -9,9 +9,8 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
 
-from nnp_uq.active.loop import Loop, Outcome
-from nnp_uq.active.regions.settling import Settled
-from nnp_uq.active.subject import conditions_of
+from nnp_uq.active.loop import Loop, Step
+from nnp_uq.active.system import conditions_of
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.calculators.network import PROPERTIES, changes_between
 from nnp_uq.data.records import Purpose
@@ -29,15 +28,17 @@ class HandOffCalculator(Calculator):
 
     @property
     def seconds(self) -> dict[str, float]:
-        return self.loop.times
+        return self.loop.seconds
 
     def restore(self, atoms: Atoms, results: dict[str, Any]) -> None:
         self.atoms, self.results = atoms.copy(), results
-        self._conditions = conditions_of(atoms, self.loop.caller.calculator)
+        self._conditions = conditions_of(atoms, self.loop.reference.source.caller.calculator)
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         changes = changes_between(self.atoms, atoms)
-        is_same = conditions_of(atoms, self.loop.caller.calculator) == self._conditions
+        is_same = (
+            conditions_of(atoms, self.loop.reference.source.caller.calculator) == self._conditions
+        )
         return changes if is_same else [*changes, "info"]
 
     def calculate(
@@ -56,28 +57,19 @@ class HandOffCalculator(Calculator):
 
     def take_step(self, atoms: Atoms, purpose: Purpose | None) -> None:
         self.results = {}
-        earlier = self.loop.energy_jumps
-        outcome = self.loop.step(atoms, self.step, purpose)
-        results = _of_box(outcome) if isinstance(outcome, Settled) else _results(outcome)
-        if jump := self.loop.energy_jumps - earlier:
-            results["update_jump"] = results.get("update_jump", 0.0) + jump
-        self.restore(atoms, results)
+        self.restore(atoms, _results(self.loop.step(atoms, self.step, purpose)))
 
 
-def _of_box(settled: Settled) -> dict[str, Any]:
-    decision, prediction, check = settled
-    results = prediction.results() | {"source": "nnp", "purpose": decision.purpose}
-    if check is not None and check.miss is not None:
-        results |= {"label_row": check.row, "force_error": check.miss.error}
-    return results | {"threshold": decision.threshold, "chance": decision.chance}
-
-
-def _results(outcome: Outcome) -> dict[str, Any]:
+def _results(step: Step) -> dict[str, Any]:
     """At a step that the reference takes, the uncertainties remain those that led to it."""
-    decision, before, label, after = outcome
-    decided = {"threshold": decision.threshold, "chance": decision.chance}
+    decision, before, label, check, jump = step
+    decided: dict[str, Any] = {"threshold": decision.threshold, "chance": decision.chance}
+    decided |= {"update_jump": jump} if jump or label else {}
     if label is None:
         assert before is not None
+        if check is not None and check.miss is not None:
+            decided |= {"label_row": check.row, "force_error": check.miss.error}
+        decided |= {"purpose": decision.purpose} if decision.purpose else {}
         return {**before.results(), **decided, "source": "nnp"}
     frame = label.frame
     assert frame.energy is not None
@@ -97,5 +89,4 @@ def _results(outcome: Outcome) -> dict[str, Any]:
         "label_row": label.row,
         "force_error": label.miss.error if label.miss else math.nan,
         "handoff_jump": frame.energy - before.energy if before else math.nan,
-        "update_jump": after.energy - frame.energy if after else math.nan,
     }

@@ -62,7 +62,7 @@ _READING_HELP = {
     "types": "Elements of numbered types, in order (H,O), or of atom names (CA=C).",
 }
 
-_PATHS = ("structure", "structures", "script", "cluster", "model", "start_from", "replay")
+_PATHS = ("structure", "structures", "script", "cluster", "model", "start_from", "replay", "labels")
 _METHODS = ("reference", "teacher")
 _RECORDS = ("format_version", "command", "inputs")
 # A flag displaces the file's choice among these.

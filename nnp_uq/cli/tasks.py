@@ -1,6 +1,5 @@
 """The commands whose results the reference checks."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import asdict
@@ -9,14 +8,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-import nnp_uq
 from nnp_uq.cli import options
 from nnp_uq.cli.display import say
 from nnp_uq.errors import InputError
+from nnp_uq.task_table import TASKS, task_class
 
-Structure = Annotated[Path | None, Argument(help="Structure file. Its last frame is taken.")]
-Fmax = Annotated[float | None, Option(help="The reference's largest force, in eV/Å.")]
-_STRUCTURES = ("structure", "start", "end")
+_STRUCTURE_HELP = "Structure file. Its last frame is taken."
 
 
 def _shared(
@@ -26,6 +23,12 @@ def _shared(
     teacher: options.Teacher = None,
     max_calls: Annotated[int | None, Option(help="The budget of reference calls.")] = None,
     minutes: Annotated[float | None, Option(help="Pause within this time.")] = None,
+    labels: Annotated[
+        Path | None, Option(help="Another run or label store, whose labels cost no call.")
+    ] = None,
+    learn: Annotated[
+        bool | None, Option(help="Fit model.nnp to the labels at the end (default), or not.")
+    ] = None,
     charge: options.Charge = None,
     spin: options.Spin = None,
     workers: options.Workers = None,
@@ -41,85 +44,59 @@ def _shared(
     """Its parameters are every task's."""
 
 
-def _task(own: Callable[..., None]) -> Callable[..., None]:
-    """A command of that name, with these parameters and the shared ones."""
+def command_of(name: str) -> Callable[..., None]:
+    """With the task's structures, a flag for each described setting, and the shared ones."""
+    task = task_class(name)
 
-    @functools.wraps(own)
     def command(output: Path, config: Path | None, reading: dict[str, Any], **flags: Any) -> None:
-        given = [flags.pop(name) for name in _STRUCTURES if name in flags]
+        given = [flags.pop(argument) for argument in task.arguments]
         settings = options.configured(config, options.given(**flags) | reading)
         recorded = settings.pop("structures", None)
         if len(structures := [each for each in given if each] or recorded or ()) != len(given):
-            raise InputError(
-                f"`{own.__name__}` needs {'a structure' if len(given) == 1 else 'both ends'}"
-            )
-        _run(own.__name__, structures, output, settings)
+            raise InputError(f"`{name}` needs {'a structure' if len(given) == 1 else 'both ends'}")
+        _run(task, structures, output, settings)
 
-    parameters = [
-        each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for function in (own, _shared)
-        for each in inspect.signature(function).parameters.values()
-    ]
+    own: dict[str, Any] = dict.fromkeys(
+        task.arguments, Annotated[Path | None, Argument(help=_STRUCTURE_HELP)]
+    )
+    for key, setting in task.settings_class.model_fields.items():
+        if text := setting.description:
+            is_number = type(setting.default) in (int, float)
+            flag = [f"--{key}"] if setting.annotation is bool else []
+            option = Option(
+                *flag, help=f"{text} Default: {setting.default}." if is_number else text
+            )
+            own[key] = Annotated[setting.annotation | None, option]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    parameters = [inspect.Parameter(k, kind, default=None, annotation=v) for k, v in own.items()]
+    parameters += [p.replace(kind=kind) for p in inspect.signature(_shared).parameters.values()]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__doc__ = TASKS[name].purpose
     return options.reading_flags(command)
 
 
-def _run(name: str, structures: Any, output: Path, settings: dict[str, Any]) -> None:
-    from nnp_uq.runs.results import result_in_words
+def _run(task: Any, structures: Any, output: Path, settings: dict[str, Any]) -> None:
+    results = []
+
+    def announce(summary: Any) -> None:
+        results.append(summary)
+        say("\n".join([_calls(summary), *task.in_words(asdict(summary))]))
+        if settings.get("learn", True):
+            say("That is saved. model.nnp now learns the labels; --no-learn skips it.", error=True)
 
     try:
-        summary = getattr(nnp_uq, name)(*structures, output, **settings)
+        summary = task(structures, output, settings | {"progress": announce}).execute()
     except KeyboardInterrupt:
-        say("Interrupted: repeat the command to resume", error=True)
+        outcome = "the result stands" if results else "repeat the command to resume"
+        say(f"Interrupted: {outcome}", error=True)
         raise Exit(options.INTERRUPTED) from None
-    taught = f" and {summary.teacher_calls} of the teacher" if summary.teacher_calls else ""
-    say(f"{summary.reference_calls} reference calls{taught}, in {summary.seconds['total']:.0f} s.")
     if summary.status != "finished":
-        say(f"{summary.status.capitalize()}: {summary.reason}.")
+        say(f"{_calls(summary)}\n{summary.status.capitalize()}: {summary.reason}.")
         raise Exit(options.PAUSED if summary.status == "paused" else options.STOPPED)
-    say("\n".join(result_in_words(name, asdict(summary))))
 
 
-@_task
-def relax(
-    structure: Structure = None,
-    fmax: Fmax = None,
-    cell: Annotated[bool | None, Option("--cell", help="Relax the cell too.")] = None,
-) -> None:
-    """Find a minimum, until the reference's forces are under fmax (default 0.02)."""
-
-
-@_task
-def neb(
-    start: Structure = None,
-    end: Structure = None,
-    images: Annotated[int | None, Option(help="Between the ends. Default: 7.")] = None,
-    fmax: Fmax = None,
-) -> None:
-    """Find a barrier. The reference's forces at both ends and the saddle go under fmax (0.03)."""
-
-
-@_task
-def vibrations(structure: Structure = None) -> None:
-    """Frequencies, modes, zero-point energy and infrared intensities, at a minimum or a saddle."""
-
-
-@_task
-def profile(
-    structure: Structure = None,
-    coordinate: Annotated[
-        str | None,
-        Option(help="'distance I J', 'difference I J K L', 'angle I J K' or 'dihedral I J K L'."),
-    ] = None,
-    range: Annotated[tuple[float, float] | None, Option(help="In Å or degrees.")] = None,
-    temperature: Annotated[float | None, Option(help="In K.")] = None,
-    windows: Annotated[int | None, Option(help="Default: one in 0.12 Å or 12°.")] = None,
-    stiffness: Annotated[float | None, Option(help="In eV/Å² or eV/rad².")] = None,
-    steps: Annotated[int | None, Option(help="Of each window. Default: 20,000.")] = None,
-    timestep: Annotated[float | None, Option(help="In fs. Default: by the lightest atom.")] = None,
-    checks: Annotated[int | None, Option(help="Labels that correct a window. Default: 10.")] = None,
-    tolerance: Annotated[
-        float | None, Option(help="In eV/Å, while it learns. Default: 0.25.")
-    ] = None,
-) -> None:
-    """A free energy along a coordinate, by umbrella sampling that the reference corrects."""
+def _calls(summary: Any) -> str:
+    taught = f" and {summary.teacher_calls} of the teacher" if summary.teacher_calls else ""
+    return (
+        f"{summary.reference_calls} reference calls{taught}, in {summary.seconds['total']:.0f} s."
+    )

@@ -24,6 +24,7 @@ Purpose = Literal[
     "search",  # on the way to a minimum or a saddle
     "mode",  # a step along a vibration
     "window",  # a frame of an umbrella window, to correct its free energy
+    "borrowed",  # copied from another store, at no call
     "check",  # a known label, computed again to test the level of theory
 ]
 Standing = Literal["good", "suspect", "excluded"]

@@ -64,3 +64,9 @@ def _check(atoms: Atoms) -> None:
         raise InputError("a position or cell vector is not finite")
     if not (is_element := (atoms.numbers > 0) & (atoms.numbers < len(chemical_symbols))).all():
         raise InputError(f"atom {is_element.argmin()} is of no element")
+
+
+def without_momenta(atoms: Atoms) -> Atoms:
+    copy = atoms.copy()
+    copy.arrays.pop("momenta", None)
+    return copy

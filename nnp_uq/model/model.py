@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -76,11 +75,10 @@ class Model:
 
     def with_wall(self, frames: Iterable[Frame], earlier: Wall | None = None) -> "Model":
         """One that is zero on these labels, on its own, and on those of the earlier wall."""
-        held = [frame for part in self.parts for frame in (*part.replay, *part.held_out)]
-        walls = earlier, self.base and self.base.wall
-        return replace(
-            self, wall=Wall.of(chain(frames, held * (not earlier)), self.shape.cutoff, *walls)
-        )
+        if earlier is None:
+            frames = [*frames, *(f for part in self.parts for f in (*part.replay, *part.held_out))]
+        walls = earlier, self.base.wall if self.base else None
+        return replace(self, wall=Wall.of(frames, self.shape.cutoff, *walls))
 
     @property
     def parts(self) -> "list[Model]":

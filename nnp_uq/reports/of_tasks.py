@@ -18,8 +18,8 @@ from nnp_uq.reports.labels import Placed, calls_table
 from nnp_uq.reports.shots import Shot
 from nnp_uq.reports.thinning import room_for_frames
 from nnp_uq.runs.folder import RunFolder
-from nnp_uq.runs.results import result_in_words
 from nnp_uq.runs.summary import current_summary
+from nnp_uq.task_table import task_class
 from nnp_uq.training.split import spread
 
 Values = Mapping[str, Any]
@@ -41,9 +41,11 @@ def task_content(folder: RunFolder, settings: Values) -> Content:
     if not (labels := [label for label in folder.read_labels() if label.is_in_use]):
         raise InputError(f"{folder.path} has no label yet")
     is_done = summary["status"] == "finished"
-    shown = (_TASKS[command] if is_done else _search)(folder, settings, summary, labels)
+    shown = (_TASKS.get(command, _search) if is_done else _search)(
+        folder, settings, summary, labels
+    )
     headline, *details = (
-        result_in_words(command, summary) if is_done else ["There is no result yet."]
+        task_class(command).in_words(summary) if is_done else ["There is no result yet."]
     )
     again = command_line(command, "--config", folder.settings, "-o", folder.path)
     result = Result(

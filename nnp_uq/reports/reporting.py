@@ -25,7 +25,7 @@ from nnp_uq.reports.of_structures import structures_content
 from nnp_uq.reports.of_tasks import task_content
 from nnp_uq.reports.page import render
 from nnp_uq.runs.folder import RunFolder
-from nnp_uq.runs.results import TASKS
+from nnp_uq.task_table import TASKS
 from nnp_uq.workflows.classify import Classifier
 
 Structures = PathLike | Atoms | Sequence[Atoms]

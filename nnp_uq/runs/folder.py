@@ -25,6 +25,7 @@ from nnp_uq.runs.checkpoint import Checkpoint
 from nnp_uq.runs.steps import StepRecord, read_records
 from nnp_uq.runs.tally import Audit, Check, Tally
 from nnp_uq.settings import as_yaml, read_yaml
+from nnp_uq.task_table import TASKS
 
 SCRIPT_SUFFIX = ".run"
 STEPPED = ("md", "script", "lammps")  # the commands whose runs are a table of steps
@@ -113,6 +114,13 @@ class RunFolder:
         if model is not None and not self.model.exists():
             with replacing(self.model) as scratch:
                 shutil.copyfile(model, scratch)
+
+    def withdraw_results(self) -> None:
+        """Set aside a task's files that no longer stand."""
+        task = TASKS.get((self.read_settings() or {})["command"])
+        for path in [e for e in self.path.iterdir() if task and e.stem in task.result_files]:
+            (aside := self.path / "withdrawn").mkdir(exist_ok=True)
+            path.replace(aside / path.name)
 
     def read_checkpoint(self) -> Checkpoint | None:
         return self._read(self.checkpoint, migrations.CHECKPOINT, Checkpoint.parse)

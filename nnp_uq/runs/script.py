@@ -10,7 +10,7 @@ import ase.io.jsonio
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.active.subject import Subject
+from nnp_uq.active.system import System
 from nnp_uq.data.state import declare
 from nnp_uq.data.structures import starting_point
 from nnp_uq.errors import InputError
@@ -26,7 +26,7 @@ class ScriptRecord:
     def __init__(self, labels: Path) -> None:
         self.folder = RunFolder(labels.with_suffix(SCRIPT_SUFFIX))
         self._bytes, self._steps = 0, -1  # of the table, as far as it has been counted
-        self._format: tuple[Subject, FrameFormat] | None = None
+        self._format: tuple[System, FrameFormat] | None = None
         self._seconds: dict[str, float] = {}
 
     def begin(self, settings: Mapping[str, Any], is_new_store: bool) -> None:
@@ -55,12 +55,12 @@ class ScriptRecord:
         return max(self._steps, 0)
 
     def append(
-        self, record: StepRecord, results: Mapping[str, Any], atoms: Atoms, subject: Subject
+        self, record: StepRecord, results: Mapping[str, Any], atoms: Atoms, system: System
     ) -> None:
         if record.step % script_interval(record.step) == 0:
-            if self._format is None or self._format[0] is not subject:
-                declare(bare := starting_point(atoms), subject.state(atoms))
-                self._format = subject, FrameFormat(bare)
+            if self._format is None or self._format[0] is not system:
+                declare(bare := starting_point(atoms), system.state(atoms))
+                self._format = system, FrameFormat(bare)
             _append(self.folder.trajectory, self._format[1].text(atoms, results, record))
         row = record.row(COLUMNS)
         _append(self.folder.steps, row)

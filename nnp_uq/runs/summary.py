@@ -1,15 +1,16 @@
 """What a run of `md`, or of a script, has come to."""
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from nnp_uq.active.ledger import calls_by_purpose
+from nnp_uq.active.store_index import calls_by_purpose
+from nnp_uq.data.rows import Entry
 from nnp_uq.formats import FORMAT_VERSION
 from nnp_uq.runs.folder import STEPPED, RunFolder
-from nnp_uq.runs.results import TASKS
 from nnp_uq.runs.tally import Audit, Familiarity, Tally
+from nnp_uq.task_table import TASKS
 from nnp_uq.uncertainty.accuracy import Accuracy
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE, Verdict
 
@@ -84,8 +85,26 @@ def summary_of(folder: RunFolder, audit: Audit | None = None) -> Summary:
 
 def current_summary(folder: RunFolder) -> dict[str, Any]:
     """What summary.json of any run would hold, were it written now."""
-    if (folder.read_settings() or {}).get("command") in ("learn", *TASKS):
+    if (command := (folder.read_settings() or {}).get("command")) in ("learn", *TASKS):
         values = folder.read_summary() | counted_calls(calls_by_purpose(folder.entries()))
+        values = _still_standing(values, folder.entries()) if command in TASKS else values
     else:
         values = asdict(summary_of(folder))
     return {"format_version": FORMAT_VERSION, **values}
+
+
+def _still_standing(summary: dict[str, Any], entries: Sequence[Entry]) -> dict[str, Any]:
+    """A task's summary, without a result that rests on a label which is out of use."""
+    excluded = [entry.row for entry in entries if entry.standing == "excluded"]
+    rests_on = summary.get("label_rows", excluded)  # Format 2 did not say.
+    if summary.get("status") != "finished" or not (lost := sorted({*excluded} & {*rests_on})):
+        return summary
+    reason = (
+        f"the result rested on row {', '.join(map(str, lost))} of labels.db, which is now "
+        "excluded: repeat the command to compute it anew"
+    )
+    kept = ("reference_calls", "calls", "audit_calls", "teacher_calls", "seconds")
+    blanks: dict[str, Any] = {
+        name: [] if isinstance(value, list) else None for name, value in summary.items()
+    }
+    return blanks | {name: summary[name] for name in kept} | {"status": "stopped", "reason": reason}

@@ -56,7 +56,7 @@ class Calibration:
     frames: int = 0
     total_scale: float = math.inf
     drift_scale: float = 0.0
-    # Up to which totals were tested: a frame's largest deviation; its drift over the root of its size.
+    # The limits of a familiar frame: its largest deviation; its drift over the root of its size.
     familiar_deviation: float = 0.0
     familiar_drift: float = 0.0
 

@@ -5,7 +5,7 @@ import heapq
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,10 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.active.calls import Caller
+from nnp_uq.active.assembly import Recipe
 from nnp_uq.active.checks import USUAL_CHECKS, lot
-from nnp_uq.active.learning_model import LearningModel, Options
-from nnp_uq.active.loop import Loop
+from nnp_uq.active.fidelity import Fidelity
+from nnp_uq.active.learner import Options
 from nnp_uq.active.regions.cutter import RegionSettings
 from nnp_uq.active.vetting import Absurd
 from nnp_uq.data.frames import Frame
@@ -78,11 +78,11 @@ def audit(
         places = [i for i in range(len(drawn)) if i >= len(found) or _is_partial(found[i])]
         if places:
             own = settings | {"region_atoms": size or None}
-            loop = _loop(folder, own, reference, [drawn[place][1] for place in places])
-            with closing(loop):
+            judge = _reference(folder, own, reference, [drawn[place][1] for place in places])
+            with closing(judge.source.caller):
                 try:
                     for done, place in enumerate(places, start=1):
-                        found[place : place + 1] = [_check(loop, *drawn[place], size is not None)]
+                        found[place : place + 1] = [_check(judge, *drawn[place], size is not None)]
                         if progress is not None:
                             progress(done, len(places))
                 finally:
@@ -113,12 +113,12 @@ def _drawn(folder: RunFolder, last: int, count: int) -> list[tuple[int, Atoms]]:
     return [(step, parse_xyz_frame(text, where)) for _, step, text in first]
 
 
-def _loop(
+def _reference(
     folder: RunFolder,
     settings: Mapping[str, Any],
     given: str | BaseCalculator | None,
     structures: list[Atoms],
-) -> Loop:
+) -> Fidelity:
     if given is None and settings["reference"] is None:
         whose = "its script's calculator" if settings["command"] == "script" else "a reference"
         raise InputError(f"{folder.path} ran without {whose} on record: give a reference")
@@ -128,24 +128,23 @@ def _loop(
         state = settings.get("charge"), settings.get("spin")
         reference = named if settings["region_atoms"] else named.with_state(*state)
     model = folder.model  # It is not changed. It knows the level, and what results to expect.
-    learner = LearningModel(model, model, None, Options()) if model.exists() else None
-    regions = RegionSettings.parse(
-        {k: settings[k] for k in RegionSettings.model_fields if k in settings}
+    regions = {k: settings[k] for k in RegionSettings.model_fields if k in settings}
+    recipe = Recipe(
+        reference, folder.labels, model, model if model.exists() else None, None, Options()
     )
-    loop = Loop(folder.labels, Caller(reference), learner, cutter=regions.cutter())
-    loop.check([Frame(atoms, origin=f"step {atoms.info['step']}") for atoms in structures])
-    return loop
+    judge = recipe._replace(regions=RegionSettings.parse(regions)).loop().reference
+    judge.check([Frame(atoms, origin=f"step {atoms.info['step']}") for atoms in structures])
+    return judge
 
 
-def _check(loop: Loop, step: int, saved: Atoms, is_per_atom: bool) -> Check | None:
-    loop.open()
+def _check(judge: Fidelity, step: int, saved: Atoms, is_per_atom: bool) -> Check | None:
+    judge.source.open()
     used = saved.get_potential_energy(), saved.get_forces(apply_constraint=False)
     forecast = Forecast(saved.arrays["epistemic"], saved.arrays["aleatoric"], *used)
     query = Query(starting_point(saved), "audit", step, forecast=forecast)
     atom = int(np.random.default_rng(step).choice(np.flatnonzero(query.judged)))
-    if loop.cutter is not None:
-        query = _of_region(loop, query, atom)
-    ((_, label),) = loop.label([query])
+    query = judge.scope.audited(query, atom, judge.learner.evaluator)
+    ((_, label),) = judge.source.label([query])
     if isinstance(label, Absurd):
         raise ReferenceFailed(label.cause)
     if isinstance(label, Failure):
@@ -153,22 +152,6 @@ def _check(loop: Loop, step: int, saved: Atoms, is_per_atom: bool) -> Check | No
         return None
     miss = Miss.of(query, label.frame)
     assert miss is not None
-    if is_per_atom and loop.cutter is None:  # All atoms give the RMSE, and one the verdict.
+    if is_per_atom and judge.scope.is_whole:  # All atoms give the RMSE, and one the verdict.
         miss = miss._replace(error=float(np.linalg.norm((used[1] - label.frame.forces)[atom])))
     return Check.of(miss, len(query.atoms), label.row)
-
-
-def _of_region(loop: Loop, whole: Query, atom: int) -> Query:
-    """It is held against the forces that the box had. Only its energy is the region's own."""
-    assert loop.cutter is not None and whole.forecast is not None
-    ((part, region),) = loop.cutter.around(whole.atoms, iter([atom]), None)
-    query, used, own = (
-        loop.query(part, "audit", region, step=whole.step),
-        whole.forecast,
-        region.box_atoms,
-    )
-    assert query.forecast is not None and used.forces is not None
-    forecast = Forecast(
-        used.epistemic[own], used.aleatoric[own], query.forecast.energy, used.forces[own]
-    )
-    return replace(query, forecast=forecast)

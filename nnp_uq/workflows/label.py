@@ -9,7 +9,7 @@ from typing import Any
 from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.active.calls import Caller
-from nnp_uq.active.loop import Loop
+from nnp_uq.active.source import Source
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.records import Query
 from nnp_uq.data.source import ReadSettings
@@ -66,17 +66,17 @@ def label(
     for frame in frames:
         with naming(frame.origin):
             declare(frame.atoms, State(charge, spin))
-    loop, failed = Loop(path, caller), {}
-    loop.check(frames)
+    source, failed = Source(path, caller), {}
+    source.check(frames)
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with exclusive(path.with_name(f".{path.name}.lock"), path), closing(caller):
         if named:
             caller.run_on(where)
-        loop.open()
-        earlier, computed = loop.ledger.rows, set()
+        source.open()
+        earlier, computed = source.index.rows, set()
         queries = [Query(frame.atoms) for frame in frames]
-        for done, (index, result) in enumerate(loop.label(queries), start=1):
+        for done, (index, result) in enumerate(source.label(queries), start=1):
             if isinstance(result, Failure):
                 failed[index] = result.cause
             elif result.row > earlier:
@@ -85,7 +85,7 @@ def label(
                 progress(done, len(frames))
         if as_text and not failed:  # From the store: a label may have given way to a better one.
             with replacing(output) as scratch, scratch.open("w", encoding="utf-8") as file:
-                file.writelines(_as_text(loop.label_one(query).frame) for query in queries)
+                file.writelines(_as_text(source.label_one(query).frame) for query in queries)
     reused = len(frames) - len(failed) - len(computed)
     return Labelling(path, len(computed), reused, dict(sorted(failed.items())))
 

@@ -8,20 +8,10 @@ from typing import Any
 
 from ase import Atoms
 
-from nnp_uq.data.store import LabelStore, fingerprint
+from nnp_uq.data.store import LabelStore, fingerprint, teachers_file
 from nnp_uq.errors import InputError
-from nnp_uq.runs.checkpoint import Checkpoint
 from nnp_uq.runs.folder import RunFolder
-from nnp_uq.settings import Settings
-from nnp_uq.workflows.run_settings import MDSettings
-
-# A change to any other setting takes effect from the next step on. Levels of theory are guarded
-# by the label store and the model.
-_FIXED = (
-    *("temperature", "final_temperature", "ramp_steps", "pressure"),
-    *("timestep", "integrator", "friction", "damping", "pressure_damping"),
-    *("interval", "seed", "charge", "spin"),
-)
+from nnp_uq.workflows.run_settings import RunSettings
 
 
 def identify_inputs(
@@ -48,8 +38,10 @@ def _described(atoms: Atoms) -> bytes:
 
 
 def check_same_run(
-    folder: RunFolder, settings: Settings, inputs: dict[str, Any], fixed: Sequence[str]
+    folder: RunFolder, settings: RunSettings, inputs: dict[str, Any], fixed: Sequence[str]
 ) -> None:
+    """A change to any but the `fixed` settings takes effect from here on. Levels of theory are
+    guarded by the label stores and the models."""
     if (earlier := folder.read_settings()) is None:
         return
     for name, identity in inputs.items():
@@ -62,6 +54,9 @@ def check_same_run(
                 f"{folder.path} was started with {name} = {earlier.get(name)}, which cannot change "
                 f"to {now[name]} on resume: keep it, or choose a new folder"
             )
+    is_untaught = earlier.get("reference") and not teachers_file(folder.labels).exists()
+    if settings.teacher and not earlier.get("teacher") and is_untaught and folder.model.exists():
+        raise InputError(f"{folder.path} has learned without a teacher: choose a new folder")
     preset = earlier.get("learning", {}).get("preset")
     if folder.model.exists() and preset != now["learning"]["preset"]:
         raise InputError(f"{folder.path} has a model already, whose preset cannot change")
@@ -81,16 +76,3 @@ def _check_whole(folder: RunFolder) -> None:
             f"{folder.labels} has {count} of the run's {labels} labels: put the right file back, "
             "or start again in a new folder"
         )
-
-
-def check_resume(
-    folder: RunFolder, settings: MDSettings, inputs: dict[str, Any]
-) -> Checkpoint | None:
-    """The checkpoint to go on from, if there is one; an error if this is another run."""
-    checkpoint = folder.read_checkpoint()
-    check_same_run(folder, settings, inputs, _FIXED if checkpoint else ())
-    if checkpoint is not None and checkpoint.step > settings.steps:
-        raise InputError(
-            f"{folder.path} has already run {checkpoint.step} steps, and steps is the run's total"
-        )
-    return checkpoint

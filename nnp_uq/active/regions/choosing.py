@@ -8,8 +8,8 @@ from ase import Atoms
 
 from nnp_uq.active.ranking import ranked
 from nnp_uq.active.regions.cutter import Cut, Cutter
-from nnp_uq.active.regions.doubt import limit_of_doubt
 from nnp_uq.active.regions.shaking import shaken
+from nnp_uq.active.regions.trust import labelling_limit
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
@@ -24,7 +24,7 @@ _ROUNDS, _PROGRESS = 15, 0.9
 _CROWDED = 10  # steps since the last hand-off
 
 
-def doubted_regions(
+def uncertain_regions(
     cutter: Cutter, box: Atoms, epistemic: np.ndarray, evaluator: Evaluator | None
 ) -> Iterator[Cut]:
     """Around the most doubted atom that is in no earlier region's core, and so on."""
@@ -50,7 +50,7 @@ def ranked_regions(
         (index, *cut)
         for index in order
         for cut in islice(
-            doubted_regions(cutter, frames[index].atoms, doubts[index], evaluator),
+            uncertain_regions(cutter, frames[index].atoms, doubts[index], evaluator),
             -(-3 * count // len(order)),
         )
     ]
@@ -78,11 +78,11 @@ class Search:
     ) -> list[tuple[Cut, Purpose]]:
         """`wait` counts the steps since the last hand-off."""
         free = free_atoms(self._box)
-        limit = limit_of_doubt(epistemic[free], threshold)
+        limit = labelling_limit(epistemic[free], threshold)
         doubted = np.where((epistemic <= limit) | ~free, 0, epistemic)
         self._check_progress(doubted, limit, is_bulk=bool(limit < threshold))
         # Another atom of its kind teaches more than the same one again.
-        regions = doubted_regions(self._cutter, self._box, doubted / (1 + self._tries), evaluator)
+        regions = uncertain_regions(self._cutter, self._box, doubted / (1 + self._tries), evaluator)
         cuts = list(islice(regions, _CANDIDATES))
         if len(cuts) > 1 and evaluator.model.knows(self._box.numbers):
             picks = list(islice(_ranked(evaluator, cuts), _BATCH))

@@ -1,7 +1,7 @@
 """Cutting the structures that a reference is shown of a box that is too large for it."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from ase import Atoms
@@ -13,6 +13,7 @@ from nnp_uq.active.regions.cells import cut_cell
 from nnp_uq.active.regions.clusters import cut_cluster, state_of_units
 from nnp_uq.active.regions.matter import Matter, by_formula
 from nnp_uq.active.regions.seams import ease
+from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.compositions import formula_of, own_state
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
@@ -21,9 +22,6 @@ from nnp_uq.data.records import Region
 from nnp_uq.data.state import State, declare
 from nnp_uq.errors import InputError, RegionFailed
 from nnp_uq.settings import Settings
-
-if TYPE_CHECKING:
-    from nnp_uq.backends.evaluator import Evaluator
 
 Cut = tuple[Atoms, Region]
 _SQUEEZED = 0.6  # in sums of covalent radii
@@ -70,13 +68,11 @@ class Cutter:
         self._check_size(matter, int(matter.sizes.argmax()))
         return [self._cut(matter, int(i)) for i in np.unique(box.numbers, return_index=True)[1]]
 
-    def around(
-        self, box: Atoms, centres: Iterator[int], model: "Evaluator | None"
-    ) -> Iterator[Cut]:
+    def around(self, box: Atoms, centres: Iterator[int], model: Evaluator | None) -> Iterator[Cut]:
         matter = Matter(box)
         return (self._cut(matter, centre, model) for centre in centres)
 
-    def _cut(self, matter: Matter, centre: int, model: "Evaluator | None" = None) -> Cut:
+    def _cut(self, matter: Matter, centre: int, model: Evaluator | None = None) -> Cut:
         if not self.is_needed_for(matter.box):
             everything = np.roll(np.arange(len(matter.box)), -centre)
             return matter.box[everything], Region(everything, everything >= 0)

@@ -1,31 +1,31 @@
-"""Taking a campaign's rounds, and keeping its folder such that it can be killed at any moment."""
+"""Active learning in rounds: explore, choose, label side by side, and learn."""
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ase import Atoms
 
 from nnp_uq.active.loop import Loop
 from nnp_uq.active.vetting import Absurd
-from nnp_uq.data.frames import Frame
+from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.records import Label, Purpose, Query, Region
+from nnp_uq.data.state import State, declare
 from nnp_uq.data.store import fingerprint
+from nnp_uq.data.structures import read_unlabelled, starting_point, without_momenta
 from nnp_uq.data.writing import to_extxyz
 from nnp_uq.errors import ReferenceFailed
 from nnp_uq.executors.child import Failure
-from nnp_uq.files import write_text
-from nnp_uq.runs.folder import RunFolder
+from nnp_uq.files import PathLike, write_text
 from nnp_uq.runs.summary import Status
-from nnp_uq.workflows.limits import Stop, deadline
+from nnp_uq.workflows.limits import Stop
 from nnp_uq.workflows.rounds.exploration import explore, first_plan, plan_from, walkers_of
 from nnp_uq.workflows.rounds.record import CampaignSummary, Plan, Record, Round
 from nnp_uq.workflows.rounds.settings import LearnSettings
+from nnp_uq.workflows.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -38,48 +38,59 @@ class Progress(NamedTuple):
     result: Round | None = None  # once it is finished
 
 
-class Campaign:
-    def __init__(
-        self,
-        settings: LearnSettings,
-        folder: RunFolder,
-        structures: Sequence[Frame],
-        loop: Loop,
-        progress: Callable[[Progress], None],
-        started: float,
-    ) -> None:
-        self.settings, self.folder, self.structures = settings, folder, structures
-        self.loop, self.progress, self.started = loop, progress, started
-        loop.caller.deadline = deadline(started, settings.minutes)
-        self.record = Record.read(folder.rounds)
-        self.seconds: dict[str, float] = dict.fromkeys(
-            ("total", "walking", "reference", "training"), 0.0
-        )
-        self.seconds |= folder.read_summary().get("seconds", {})
+def learn(
+    output: PathLike, *, progress: Callable[[Progress], None] | None = None, **settings: Any
+) -> CampaignSummary:
+    """Run, or resume, the campaign in the folder `output`. `LearnSettings` lists the keywords."""
+    return Campaign(output, settings, progress or (lambda _: None)).execute()
 
-    def run(self) -> CampaignSummary:
-        last_round, end = 0.0, self.loop.caller.deadline
-        first = self.record.stage
-        try:
-            self._save("running", "")
-            while self.record.plan is not None or not (reason := self._reason_to_end()):
-                if last_round and time.monotonic() + last_round > end:
-                    raise Stop(f"a round takes {last_round:.0f} s, more than is left", "paused")
-                begun = time.monotonic()
-                self._take_round()
-                last_round = time.monotonic() - begun
-        except Stop as stop:
-            is_stuck = not self.loop.calls and self.record.stage == first
-            if stop.status == "paused" and is_stuck:  # A job would requeue itself for ever.
-                return self._save("stopped", f"{stop}, and nothing was done: allow more time")
-            return self._save(stop.status, str(stop))
-        except KeyboardInterrupt:
-            self._save("interrupted", "repeat the command to resume")
-            raise
-        except Exception as error:
-            self._save("failed", str(error))
-            raise
-        return self._save("finished", reason)
+
+class Campaign(Run[LearnSettings, CampaignSummary]):
+    loop: Loop
+
+    def __init__(
+        self, output: PathLike, keywords: Mapping[str, Any], progress: Callable[[Progress], None]
+    ) -> None:
+        super().__init__("learn", LearnSettings, output, keywords)
+        settings, self.progress, self._walking = self.settings, progress, 0.0
+        self.frames = [  # Each walker has its own temperature.
+            Frame(without_momenta(starting_point(frame.atoms)), origin=frame.origin)
+            for path in settings.structures
+            for frame in read_unlabelled(path, settings)
+        ]
+        for frame in self.frames:
+            with naming(frame.origin):
+                declare(frame.atoms, State(settings.charge, settings.spin))
+        self.structures = [frame.atoms for frame in self.frames]
+
+    def _prepare(self) -> None:
+        walkers_of(self.frames, self.settings, 0, {})
+        self.loop = self.recipe(kelvin=max(self.settings.temperatures)).loop()
+        self.reference, self.source = self.loop.reference, self.loop.reference.source
+        if self.settings.pressures:
+            self.source.caller.check_stress("pressures need")
+        self.loop.check(self.frames)
+
+    def _open(self) -> None:
+        self.record = Record.read(self.folder.rounds)
+
+    def _progress(self) -> object:
+        return self.record.stage
+
+    def _before_reference_call(self) -> None:
+        """Each round's batch is cut to the budget instead."""
+
+    def _work(self) -> str:
+        self.source.open()
+        self.save()
+        last_round = 0.0
+        while self.record.plan is not None or not (reason := self._reason_to_end()):
+            if last_round and last_round > self.limits.seconds_left:
+                raise Stop(f"a round takes {last_round:.0f} s, more than is left", "paused")
+            begun = time.monotonic()
+            self._take_round()
+            last_round = time.monotonic() - begun
+        return reason
 
     @property
     def _is_converged(self) -> bool:
@@ -88,10 +99,10 @@ class Campaign:
     @property
     def _calls_left(self) -> int | None:
         budget = self.settings.max_calls
-        return None if budget is None else max(budget - self.loop.ledger.calls.total(), 0)
+        return None if budget is None else max(budget - self.reference_calls, 0)
 
     def _unknown(self) -> list[Atoms]:
-        return [frame.atoms for frame in self.structures if not self.loop.knows(frame.atoms)]
+        return [atoms for atoms in self.structures if not self.reference.knows(atoms)]
 
     def _reason_to_end(self) -> str:
         if self._is_converged:
@@ -104,23 +115,20 @@ class Campaign:
 
     def _take_round(self) -> None:
         record = self.record
-        with self._timing("reference"):
-            self.loop.verify()
-            if self.loop.teacher is not None:
-                self.loop.start(self.structures[0].atoms)
+        self.reference.verify()
+        if self.loop.teacher is not None:
+            self.loop.start(self.structures[0])
         if record.plan is None:
             record.plan = self._plan()
-            self._save("running", "")
+            self.save()
         plan = record.plan
-        with self._timing("reference"):
-            labels = self._label(plan)
+        labels = self._label(plan)
         self.progress(Progress(plan.number, "training", 0, 1))
-        with self._timing("training"):
-            self.loop.learn()
+        self.loop.learn()
         failed = sum(atoms.info["round"] == plan.number for atoms in record.failures)
-        record.rounds.append(Round.of(plan, labels, failed, self.loop.ledger.calls.total()))
+        record.rounds.append(Round.of(plan, labels, failed, self.reference_calls))
         record.plan = None
-        self._save("running", "")
+        self.save()
         self.progress(Progress(plan.number, "finished", 1, 1, record.rounds[-1]))
 
     def _plan(self) -> Plan:
@@ -129,14 +137,13 @@ class Campaign:
         # If this round was tried before, it came to nothing, and the fault may have been mended.
         record.failures = [each for each in record.failures if each.info["round"] != number]
         if unknown:
-            return first_plan(unknown, settings, self.loop.cutter)
-        evaluator = self.loop.evaluator
-        walkers = walkers_of(self.structures, settings, number, record.ends)
-        with self._timing("walking"):
-            progress = partial(self._show, number, "walking")
-            walks = explore(walkers, evaluator, self.loop.caller.executor, settings, progress)
-            tried = {*self.loop.ledger.geometries, *map(fingerprint, record.failures)}
-            plan = plan_from(walks, self.loop, number, settings, tried)
+            return first_plan(unknown, settings, self.reference.scope)
+        walkers, begun = walkers_of(self.frames, settings, number, record.ends), time.monotonic()
+        progress, executor = partial(self._show, number, "walking"), self.source.caller.executor
+        walks = explore(walkers, self.reference.evaluator, executor, settings, progress)
+        self._walking += time.monotonic() - begun
+        tried = {*self.source.index.geometries, *map(fingerprint, record.failures)}
+        plan = plan_from(walks, self.loop, number, settings, tried)
         if not plan.structures:
             causes = "; ".join(plan.stops) or "they do not move"
             raise Stop(f"the walkers found nothing new to label: {causes}")
@@ -144,24 +151,24 @@ class Campaign:
         return plan
 
     def _label(self, plan: Plan) -> list[Label]:
-        record, known = self.record, self.loop.ledger.geometries
+        record, known = self.record, self.source.index.geometries
         failed = set(map(fingerprint, record.failures))
         stored = [atoms for atoms in plan.structures if fingerprint(atoms) in known]
         new = [atoms for atoms in plan.structures if fingerprint(atoms) not in known | failed]
         structures = [*stored, *new[: self._calls_left]]
         queries = [self._query(atoms, plan.number) for atoms in structures]
         labels, absurd, is_cut_short = [], None, False
-        for done, (index, result) in enumerate(self.loop.label(queries), start=1):
+        for done, (index, result) in enumerate(self.source.label(queries), start=1):
             if not isinstance(result, Failure):
                 labels.append(result)
-            elif self.loop.caller.is_out_of_time:
+            elif self.source.caller.is_out_of_time:
                 is_cut_short = True
             else:
                 log.warning("A label of round %d failed: %s", plan.number, result.cause)
                 record.failures.append(atoms := structures[index].copy())
                 atoms.info.update(round=plan.number, cause=result.cause)
                 absurd = result if isinstance(result, Absurd) else absurd
-                self._save("running", "")
+                self.save()
             self._show(plan.number, "labelling", done, len(structures))
         if absurd is not None:
             raise ReferenceFailed(absurd.cause)
@@ -177,37 +184,33 @@ class Campaign:
 
     def _query(self, atoms: Atoms, number: int) -> Query:
         purpose: Purpose = "selected" if number else "start"
-        return self.loop.query(atoms, purpose, Region.read_from(atoms), round=number)
+        return self.reference.with_forecast(
+            Query(atoms, purpose, round=number, region=Region.read_from(atoms))
+        )
 
     def _show(self, number: int, stage: str, done: int, total: int) -> None:
         self.progress(Progress(number, stage, done, total))
 
-    @contextmanager
-    def _timing(self, part: str) -> Iterator[None]:
-        started = time.monotonic()
-        try:
-            yield
-        finally:
-            self.seconds[part] += time.monotonic() - started
+    def _seconds(self) -> dict[str, float]:
+        return super()._seconds() | {"walking": self._walking}
 
-    def _save(self, status: Status, reason: str) -> CampaignSummary:
+    def _keep(self) -> None:
         record, folder = self.record, self.folder
         record.write(folder.rounds)
         if record.failures:
             write_text(folder.failed, "".join(to_extxyz(atoms, {}) for atoms in record.failures))
         else:
             folder.failed.unlink(missing_ok=True)
-        seconds = self.seconds | {"total": self.seconds["total"] + time.monotonic() - self.started}
-        summary = CampaignSummary(
+
+    def _summary(self, status: Status, reason: str, seconds: dict[str, float]) -> CampaignSummary:
+        return CampaignSummary(
             status,
             reason,
             self._is_converged,
             self.settings.tolerance,
-            self.loop.ledger.calls.total(),
-            {name: round(value, 3) for name, value in seconds.items()},
-            list(record.rounds),
-            dict(self.loop.ledger.calls),
-            folder.teacher_calls(),
+            self.reference_calls,
+            seconds,
+            list(self.record.rounds),
+            dict(self.calls),
+            self.folder.teacher_calls(),
         )
-        folder.write_summary(asdict(summary))
-        return summary

@@ -9,24 +9,21 @@ from itertools import chain, islice, product, zip_longest
 
 from ase import Atoms
 
-from nnp_uq.active.first_labels import fitting_timestep, rattled_queries
 from nnp_uq.active.loop import Loop
-from nnp_uq.active.ranking import ranked
-from nnp_uq.active.regions.choosing import ranked_regions
-from nnp_uq.active.regions.cutter import Cutter
+from nnp_uq.active.scope import Scope
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.records import Query, Region
 from nnp_uq.data.store import fingerprint
+from nnp_uq.dynamics.integrators import check_structure
+from nnp_uq.dynamics.settings import DynamicsSettings, fitting_timestep
 from nnp_uq.errors import BlowUp, InputError
 from nnp_uq.executors.child import Failure
 from nnp_uq.executors.executor import Executor, Task
 from nnp_uq.training.split import spread
-from nnp_uq.workflows.dynamics import check_structure
 from nnp_uq.workflows.rounds.record import Plan
 from nnp_uq.workflows.rounds.settings import LearnSettings
 from nnp_uq.workflows.rounds.walker import Walk, Walker
-from nnp_uq.workflows.run_settings import DynamicsSettings
 
 log = logging.getLogger(__name__)
 
@@ -36,19 +33,17 @@ _TEACHER_BATCHES = 3  # for each of the reference's
 _FIRST_LABELS = 12
 
 
-def first_plan(structures: Sequence[Atoms], settings: LearnSettings, cutter: Cutter | None) -> Plan:
+def first_plan(structures: Sequence[Atoms], settings: LearnSettings, scope: Scope) -> Plan:
     """A few structures that hold all the elements, and rattled copies of them."""
     chosen = spread(structures, _FIRST_LABELS)
     for atoms in structures:
         if not set(atoms.numbers) <= {number for each in chosen for number in each.numbers}:
             chosen.append(atoms)
     copies = max(math.ceil(_FIRST_LABELS / len(chosen)) - 1, 1)
-    whole = [atoms for atoms in chosen if not (cutter and cutter.is_needed_for(atoms))]
+    whole = [atoms for atoms in chosen if scope.of(atoms).is_whole]
     rattled = [
-        islice(rattled_queries(atoms, settings.seed, cutter), copies + 1)
-        if cutter and cutter.is_needed_for(atoms)
-        else islice(rattled_queries(atoms, settings.seed, None), copies)
-        for atoms in chosen
+        islice(own.rattled(atoms, settings.seed), copies + (not own.is_whole))
+        for atoms, own in zip(chosen, map(scope.of, chosen), strict=True)
     ]
     queries = filter(None, chain(*zip_longest(*rattled)))
     parts = [q.region.written_on(q.atoms) if q.region else q.atoms for q in queries]
@@ -122,21 +117,17 @@ def plan_from(
 ) -> Plan:
     offered = (atoms for walk in walks.values() for atoms in walk.frames)
     pool = [Frame(atoms) for atoms in offered if fingerprint(atoms) not in tried]
-    if loop.teacher is not None and pool:  # What only the base doubts is not for the reference.
-        picks = _picks(loop.teacher.loop, pool, _TEACHER_BATCHES * settings.batch)
+    scope = loop.reference.scope
+    if (
+        loop.teacher is not None and pool
+    ):  # What only the base is unsure of is not for the reference.
+        picks = scope.picks(loop.teacher.evaluator, pool, _TEACHER_BATCHES * settings.batch)
         loop.teach([Query(atoms, region=Region.read_from(atoms)) for atoms in picks])
     return Plan(
         number,
-        _picks(loop, pool, settings.batch) if pool else [],
+        scope.picks(loop.reference.evaluator, pool, settings.batch) if pool else [],
         settings.conditions,
         walkers=len(walks),
         steps=sum(walk.steps for walk in walks.values()),
         stops=dict(Counter(walk.stop for walk in walks.values() if walk.stop)),
     )
-
-
-def _picks(loop: Loop, pool: Sequence[Frame], count: int) -> list[Atoms]:
-    if loop.cutter is None:
-        return [pool[index].atoms for index, _ in islice(ranked(loop.evaluator, pool), count)]
-    regions = ranked_regions(loop.cutter, loop.evaluator, pool, count)
-    return [atoms for atoms, _, _ in islice(regions, count)]

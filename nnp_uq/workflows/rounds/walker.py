@@ -1,4 +1,4 @@
-"""One stretch of dynamics with a model alone, which ends before it leaves physical ground."""
+"""One stretch of dynamics with a model alone, which ends before it becomes unphysical."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +11,12 @@ from nnp_uq.backends.programs import BackendName
 from nnp_uq.calculators.network import ModelCalculator
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.pairs import find_pairs
+from nnp_uq.data.structures import without_momenta
+from nnp_uq.dynamics.integrators import Dynamics
+from nnp_uq.dynamics.settings import DynamicsSettings
 from nnp_uq.errors import BlowUp, InputError
 from nnp_uq.model.model import Model
-from nnp_uq.workflows.dynamics import Dynamics, degrees_of_freedom, start_momenta
-from nnp_uq.workflows.limits import Ground
 from nnp_uq.workflows.rounds.bias import BiasedCalculator
-from nnp_uq.workflows.run_settings import DynamicsSettings
 
 _FRAMES = 100  # that a whole walk offers
 _CLOSEST = 0.6  # in sums of covalent radii
@@ -43,34 +43,23 @@ class Walker:
     def walk(self, model: Model, backend: BackendName, device: str) -> Walk:
         atoms, settings = self.start.copy(), self.dynamics
         atoms.calc = calculator = self._calculator(model, backend=backend, device=device)
-        random, free = np.random.default_rng(self.seed), free_atoms(atoms)
-        freedom, ground = degrees_of_freedom(atoms, settings), Ground(settings, atoms)
-        start_momenta(atoms, settings, random)
-        dynamics = Dynamics(atoms, settings, random, freedom)
-        interval = max(settings.steps // _FRAMES, 1)
-
-        frames = [_bare(atoms)]
-        atoms.get_forces()
-        # Each stretch offers its most doubted step: a peak of uncertainty is brief.
-        peak, most = None, 0.0
-        for step in range(settings.steps + 1):
-            try:
-                if step:
-                    earlier = atoms.get_positions()
-                    dynamics.step(step)
-                    ground.check_geometry(atoms, earlier)
-                    ground.check_temperature(dynamics.temperature)
+        dynamics, free = Dynamics(atoms, settings, self.seed), free_atoms(atoms)
+        frames, interval = [without_momenta(atoms)], max(settings.steps // _FRAMES, 1)
+        # Each stretch offers its most uncertain step: a peak of uncertainty is brief.
+        peak, most, step = None, 0.0, 0
+        try:
+            for step in dynamics.steps():
                 uncertainty = calculator.results["epistemic"][free].max()
                 if not uncertainty <= self.max_uncertainty:
                     raise BlowUp(f"an uncertainty passed {self.max_uncertainty:g} eV/Å")
                 if step and uncertainty >= most:
-                    peak, most = _bare(atoms), uncertainty
+                    peak, most = without_momenta(atoms), uncertainty
                 if peak is not None and (step % interval == 0 or step == settings.steps):
                     _check_distances(peak)
                     frames, peak, most = [*frames, peak], None, 0.0
-            except (BlowUp, InputError) as reason:
-                last = [] if peak is None or _is_squeezed(peak) else [peak]
-                return Walk([*frames, *last], step, str(reason), None)
+        except (BlowUp, InputError) as reason:
+            last = [] if peak is None or _is_squeezed(peak) else [peak]
+            return Walk([*frames, *last], step, str(reason), None)
         return Walk(frames, step, None, None if self.bias else atoms.copy())
 
     def _calculator(self, model: Model, **options: Any) -> ModelCalculator:
@@ -78,12 +67,6 @@ class Walker:
             return ModelCalculator(model, **options)
         plain, highest = _PLAIN_SHARE * self.dynamics.steps, _HIGHEST_SHARE * self.max_uncertainty
         return BiasedCalculator(model, self.dynamics.temperature, round(plain), highest, **options)
-
-
-def _bare(atoms: Atoms) -> Atoms:
-    copy = atoms.copy()
-    copy.arrays.pop("momenta", None)
-    return copy
 
 
 def _is_squeezed(atoms: Atoms) -> bool:

@@ -9,10 +9,11 @@ from ase import Atoms
 from ase.calculators.calculator import Calculator, all_changes
 from ase.calculators.singlepoint import SinglePointCalculator
 
-from nnp_uq.active.loop import Loop
+from nnp_uq.active.fidelity import Fidelity
 from nnp_uq.calculators.network import changes_between
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Label, Purpose, Query
+from nnp_uq.data.rows import fingerprint
 from nnp_uq.errors import InputError, ReferenceFailed
 from nnp_uq.workflows.tasks.features import Features
 from nnp_uq.workflows.tasks.interpolation import Interpolation
@@ -23,27 +24,29 @@ log = logging.getLogger(__name__)
 _TEACHER_TRIES = 40  # for each label of the reference's
 _TRUSTED = 1.5  # remoteness
 _STRAYED = 2.0  # times the forces that a descent began with
+_MOST_BORROWED, _APART = 20, 0.02  # labels of another run; Å between any two
 
 
 class Guide:
     """Beneath lies a calibrated model, or else a teacher's labels, or else nothing."""
 
     def __init__(
-        self, task: Task[Any], shapes: Sequence[Atoms], lift: float, cell: bool = False
+        self, task: Task[Any, Any], shapes: Sequence[Atoms], lift: float, cell: bool = False
     ) -> None:
-        self._loop = loop = task.loop
-        self.check_time, self._lift, self._features = task.check_time, lift, Features(shapes, cell)
+        self._task, self._loop, self._reference = task, task.loop, task.loop.reference
+        self.check_time, self._lift = task.limits.check_time, lift
+        self._features, self._borrowed = Features(shapes, cell), _borrowed(task, shapes[0], cell)
         self._predicted: dict[int, tuple[float, np.ndarray, np.ndarray]] = {}  # by label
-        self.has_model = bool(loop.learner and loop.learner.is_calibrated and loop.knows(shapes[0]))
+        self.has_model = self._reference.learner.is_calibrated and self._reference.knows(shapes[0])
         self._fit()
 
     @property
-    def _teacher(self) -> Loop | None:
-        return self._loop.teacher.loop if self._loop.teacher and not self.has_model else None
+    def _teacher(self) -> Fidelity | None:
+        return None if self.has_model else self._loop.teacher
 
     @property
     def labels(self) -> list[Label]:
-        return _in_use(self._loop)
+        return _in_use(self._reference)
 
     def calculator(self) -> Calculator:
         return _OnGuide(self)
@@ -91,7 +94,8 @@ class Guide:
         return bool(np.linalg.norm(now) > _STRAYED * np.linalg.norm(first))
 
     def label(self, atoms: Atoms, purpose: Purpose, stage: int) -> Label:
-        label = self._loop.label_one(self._loop.query(atoms.copy(), purpose, round=stage))
+        query = self._reference.with_forecast(Query(atoms.copy(), purpose, round=stage))
+        label = self._reference.source.label_one(query)
         self._of_teacher(atoms)
         own = [each for each in self.labels if each.query.round == stage]
         if self._teacher and len(own) == 2:
@@ -101,17 +105,16 @@ class Guide:
 
     def probe(self, atoms: Atoms, stage: int) -> Label:
         """A label for a finite difference. It is too near another to be interpolated."""
-        return self._loop.label_one(self._loop.query(atoms.copy(), "mode", round=stage))
+        return self._task.label_all([atoms.copy()], "mode", stage)[0]
 
     def _of_teacher(self, atoms: Atoms) -> Label | None:
         if (teacher := self._teacher) is None:
             return None
         self.check_time()
-        teacher.caller.deadline = self._loop.caller.deadline
         try:
             teacher.check([Frame(atoms, origin="")])
-            teacher.open()
-            return teacher.label_one(Query(atoms.copy(), "search"))
+            teacher.source.open()
+            return teacher.source.label_one(Query(atoms.copy(), "search"))
         except (InputError, ReferenceFailed) as error:
             self.check_time()  # An abandoned call is no fault of the teacher's.
             self._loop.dismiss_teacher(str(error))
@@ -122,7 +125,7 @@ class Guide:
             return self._taught.at(atoms)
         if not self.has_model:
             return 0.0, np.zeros((len(atoms), 3)), np.zeros(6)
-        said = self._loop.evaluator.predict_known(atoms)
+        said = self._reference.evaluator.predict_known(atoms)
         return (
             said.energy,
             said.forces,
@@ -133,7 +136,7 @@ class Guide:
         taught = [each.frame for each in _in_use(self._teacher)] if self._teacher else []
         self._taught = Interpolation(self._features, taught, self._lift) if taught else None
         frames = []
-        for label in (each for each in self.labels if each.query.purpose != "mode"):
+        for label in [*self._borrowed, *(e for e in self.labels if e.query.purpose != "mode")]:
             self.check_time()
             frame = label.frame
             if not (self.has_model and label.row in self._predicted):  # The model stays as it is.
@@ -144,10 +147,29 @@ class Guide:
         self._pinned = Interpolation(self._features, frames, lift) if frames else None
 
 
-def _in_use(loop: Loop) -> list[Label]:
-    """A test of the level of theory is of another structure, and a rattled copy far off."""
-    labels = loop.ledger.store.labels() if loop.ledger.exists else []
-    return [e for e in labels if e.is_in_use and e.query.purpose not in ("check", "rattled")]
+def _in_use(fidelity: Fidelity, purposes: Sequence[Purpose] = ()) -> list[Label]:
+    """By default the task's own. A test of the level of theory is of another structure, and a
+    rattled copy far off."""
+    index = fidelity.source.index
+    labels = [each for each in (index.store.labels() if index.exists else []) if each.is_in_use]
+    if purposes:
+        return [each for each in labels if each.query.purpose in purposes]
+    return [e for e in labels if e.query.purpose not in ("check", "rattled", "borrowed")]
+
+
+def _borrowed(task: Task[Any, Any], like: Atoms, cell: bool) -> list[Label]:
+    """Of the same atoms: those that the task starts from, and then the lowest in energy."""
+    starts, chosen = set(map(fingerprint, task.structures)), list[Label]()
+    labels = _in_use(task.loop.reference, ["borrowed"])
+    labels.sort(key=lambda each: (fingerprint(each.frame.atoms) not in starts, each.frame.energy))
+    for label in labels:
+        atoms = label.frame.atoms
+        is_alike = np.array_equal(atoms.numbers, like.numbers) and all(atoms.pbc == like.pbc)
+        if is_alike and (cell or not like.pbc.any() or np.allclose(atoms.cell, like.cell)):
+            gaps = [np.abs(atoms.positions - e.frame.atoms.positions).max() for e in chosen]
+            if len(chosen) < _MOST_BORROWED and min(gaps, default=np.inf) > _APART:
+                chosen.append(label)
+    return chosen
 
 
 class _OnGuide(Calculator):

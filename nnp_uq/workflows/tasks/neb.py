@@ -1,5 +1,6 @@
 """A barrier: a band with a climbing image, whose ends and saddle are the reference's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +24,6 @@ from nnp_uq.workflows.tasks.guide import Guide, with_results
 from nnp_uq.workflows.tasks.interpolation import LIFT
 from nnp_uq.workflows.tasks.motions import farthest, moved
 from nnp_uq.workflows.tasks.relax import PATIENCE, check_movable, largest_force, minimum
-from nnp_uq.workflows.tasks.saving import save_structures
 from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
 
 _START, _END, _PATH = range(3)  # stages. Steps around a label have that of the path, plus its row.
@@ -35,8 +35,8 @@ _LIFT = 1.0  # eV; a minimum's would hold the images to the labels
 
 
 class NEBSettings(TaskSettings):
-    images: int = Field(7, ge=1, le=100)  # between the ends
-    fmax: float = Field(0.03, gt=0)  # eV/Å, of the ends and the saddle
+    images: int = Field(7, ge=1, le=100, description="Between the ends.")
+    fmax: float = Field(0.03, gt=0, description="At the ends and the saddle, in eV/Å.")
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,61 @@ class NEBSummary(TaskSummary):
 
 def neb(start: Structure, end: Structure, output: PathLike, **settings: Any) -> NEBSummary:
     """Relax both ends, and find the saddle between them. `NEBSettings` lists the keywords."""
-    task = Task("neb", NEBSettings, [start, end], output, settings)
-    first, last = task.structures
-    _check_ends(first, last)
-    if first.pbc.any():  # Each atom takes the short way.
-        last.positions = (
-            first.positions + find_mic(last.positions - first.positions, first.cell, first.pbc)[0]
+    return Barrier([start, end], output, settings).execute()
+
+
+class Barrier(Task[NEBSettings, NEBSummary]):
+    name, settings_class, summary_class = "neb", NEBSettings, NEBSummary
+    arguments = ("start", "end")
+
+    def check(self) -> None:
+        first, last = self.structures
+        _check_ends(first, last)
+        if first.pbc.any():  # Each atom takes the short way.
+            moves, _ = find_mic(last.positions - first.positions, first.cell, first.pbc)
+            last.positions = first.positions + moves
+        _check_apart(first, last, "the ends are the same structure")
+
+    def compute(self) -> dict[str, Any]:
+        fmax, given = self.settings.fmax, self.structures
+        first, last = (
+            minimum(Guide(self, given, LIFT), end, fmax, stage=stage)
+            for stage, end in zip((_START, _END), given, strict=True)
         )
-    _check_apart(first, last, "the ends are the same structure")
-    return task.run(_work, NEBSummary)
+        _check_apart(first, last, "both ends relax to the same minimum")
+        images = first_path(first, last, self.settings.images, self.limits.check_time)
+        highest_end = max(first.get_potential_energy(), last.get_potential_energy())
+        band = _Band(Guide(self, images, _LIFT), images, fmax)
+        saddle = band.saddle(highest_end)
+        ends = {0: first, band.top: saddle, len(images) - 1: last}
+        energies = [ends.get(i, image).get_potential_energy() for i, image in enumerate(images)]
+        sources = ["reference" if index in ends else "nnp" for index in range(len(images))]
+        for image, energy, source in zip(images, energies, sources, strict=True):
+            image.info["source"] = source
+            image.calc = SinglePointCalculator(image, energy=energy - restraint_energy(image))
+        warnings = self.save_structures("path.xyz", images)
+        warnings += self.save_structures("saddle.xyz", [saddle])
+        return {
+            "barrier": energies[band.top] - energies[0],
+            "reverse_barrier": energies[band.top] - energies[-1],
+            "max_force": largest_force(saddle),
+            "energies": [energy - energies[0] for energy in energies],
+            "sources": sources,
+            "warnings": warnings,
+        }
+
+    @staticmethod
+    def in_words(summary: Mapping[str, Any]) -> list[str]:
+        return [
+            f"The barrier is {summary['barrier']:.4f} eV, "
+            f"and {summary['reverse_barrier']:.4f} eV back.",
+            f"The ends and the saddle are the reference's, the saddle with a largest force of "
+            f"{summary['max_force']:.2g} eV/Å. The other images are the model's.",
+            "The reference's forces show one downhill curvature. See saddle.xyz and path.xyz.",
+        ]
+
+
+TASK = Barrier
 
 
 def _check_ends(first: Atoms, last: Atoms) -> None:
@@ -81,35 +127,6 @@ def _check_ends(first: Atoms, last: Atoms) -> None:
 def _check_apart(first: Atoms, last: Atoms, fault: str) -> None:
     if np.abs(aligned(first, last).positions - first.positions).max() < _SAME:
         raise InputError(f"{fault}: no barrier lies between them")
-
-
-def _work(task: Task[NEBSettings]) -> dict[str, Any]:
-    fmax, given = task.settings.fmax, task.structures
-    first, last = (
-        minimum(Guide(task, given, LIFT), end, fmax, stage=stage)
-        for stage, end in zip((_START, _END), given, strict=True)
-    )
-    _check_apart(first, last, "both ends relax to the same minimum")
-    images = first_path(first, last, task.settings.images, task.check_time)
-    highest_end = max(first.get_potential_energy(), last.get_potential_energy())
-    band = _Band(Guide(task, images, _LIFT), images, fmax)
-    saddle = band.saddle(highest_end)
-    ends = {0: first, band.top: saddle, len(images) - 1: last}
-    energies = [ends.get(i, image).get_potential_energy() for i, image in enumerate(images)]
-    sources = ["reference" if index in ends else "nnp" for index in range(len(images))]
-    for image, energy, source in zip(images, energies, sources, strict=True):
-        image.info["source"] = source
-        image.calc = SinglePointCalculator(image, energy=energy - restraint_energy(image))
-    warnings = save_structures(task.folder.path / "path.xyz", images)
-    warnings += save_structures(task.folder.path / "saddle.xyz", [saddle])
-    return {
-        "barrier": energies[band.top] - energies[0],
-        "reverse_barrier": energies[band.top] - energies[-1],
-        "max_force": largest_force(saddle),
-        "energies": [energy - energies[0] for energy in energies],
-        "sources": sources,
-        "warnings": warnings,
-    }
 
 
 class _Band:

@@ -2,8 +2,7 @@
 
 import logging
 import math
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,11 +12,13 @@ from ase import Atoms, units
 from pydantic import Field
 
 from nnp_uq.active.checks import CheckPlan
-from nnp_uq.active.first_labels import fitting_timestep
+from nnp_uq.active.loop import Loop
 from nnp_uq.active.policy import Policy
 from nnp_uq.calculators.hand_off import HandOffCalculator
-from nnp_uq.calculators.network import NNPCalculator
+from nnp_uq.calculators.network import ModelCalculator
 from nnp_uq.data.restraints import Coordinate, Restraint
+from nnp_uq.dynamics.integrators import Dynamics
+from nnp_uq.dynamics.settings import DynamicsSettings, fitting_timestep
 from nnp_uq.errors import BlowUp, InputError
 from nnp_uq.executors.child import Failure
 from nnp_uq.executors.executor import Task as Work
@@ -25,9 +26,6 @@ from nnp_uq.files import PathLike, write_text
 from nnp_uq.model.model import Model
 from nnp_uq.training.split import spread
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
-from nnp_uq.workflows.dynamics import Dynamics, degrees_of_freedom, start_momenta
-from nnp_uq.workflows.limits import Ground
-from nnp_uq.workflows.run_settings import DynamicsSettings
 from nnp_uq.workflows.tasks.free_energy import Window, joined
 from nnp_uq.workflows.tasks.relax import check_movable
 from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
@@ -44,15 +42,17 @@ _UNFAMILIAR = 0.05  # share of a window's samples
 
 
 class ProfileSettings(TaskSettings):
-    coordinate: str
-    range: tuple[float, float]  # Å or degrees
-    temperature: float = Field(gt=0)  # K
-    windows: int | None = Field(None, ge=2, le=1000)
-    stiffness: float | None = Field(None, gt=0)  # eV/Å² or eV/rad²
-    steps: int = Field(20_000, ge=200)  # of sampling, in each window
-    timestep: float | None = Field(None, gt=0, le=50)  # fs
-    checks: int = Field(10, ge=3)  # labels that correct each window
-    tolerance: float = Field(DEFAULT_TOLERANCE, gt=0)  # eV/Å, while it learns
+    coordinate: str = Field(
+        description="'distance I J', 'difference I J K L', 'angle I J K' or 'dihedral I J K L'."
+    )
+    range: tuple[float, float] = Field(description="In Å or degrees.")
+    temperature: float = Field(gt=0, description="In K.")
+    windows: int | None = Field(None, ge=2, le=1000, description="Default: one in 0.12 Å or 12°.")
+    stiffness: float | None = Field(None, gt=0, description="In eV/Å² or eV/rad².")
+    steps: int = Field(20_000, ge=200, description="Of each window's sampling.")
+    timestep: float | None = Field(None, gt=0, le=50, description="In fs, or by the lightest atom.")
+    checks: int = Field(10, ge=3, description="Labels that correct each window.")
+    tolerance: float = Field(DEFAULT_TOLERANCE, gt=0, description="In eV/Å, while it learns.")
     max_calls: int = Field(2000, ge=0)
 
 
@@ -68,13 +68,85 @@ class ProfileSummary(TaskSummary):
 
 def profile(structure: Structure, output: PathLike, **settings: Any) -> ProfileSummary:
     """Run, or resume, it in the folder `output`. `ProfileSettings` lists the keywords."""
-    task = Task("profile", ProfileSettings, [structure], output, settings)
-    chosen = task.settings
-    check_movable(task.structures[0])
-    _restraints(chosen, task.structures[0])
-    fixed = ["coordinate", "range", "temperature", "windows", "stiffness", "timestep", "steps"]
-    policy = Policy(None, chosen.tolerance, CheckPlan(0.0))
-    return task.run(_work, ProfileSummary, [*fixed, "checks"], policy, chosen.temperature)
+    return Profile([structure], output, settings).execute()
+
+
+class Profile(Task[ProfileSettings, ProfileSummary]):
+    name, settings_class, summary_class = "profile", ProfileSettings, ProfileSummary
+    fixed = (
+        "coordinate",
+        "range",
+        "temperature",
+        "windows",
+        "stiffness",
+        "timestep",
+        "steps",
+        "checks",
+    )
+
+    def check(self) -> None:
+        check_movable(self.structures[0])
+        _restraints(self.settings, self.structures[0])
+
+    def new_loop(self, policy: Policy | None = None, kelvin: float | None = None) -> Loop:
+        policy = Policy(None, self.settings.tolerance, CheckPlan(0.0))
+        return super().new_loop(policy, self.settings.temperature)
+
+    def compute(self) -> dict[str, Any]:
+        settings, (start,) = self.settings, self.structures
+        restraints = _restraints(settings, start)
+        dynamics = DynamicsSettings(
+            steps=settings.steps,
+            temperature=settings.temperature,
+            timestep=settings.timestep or fitting_timestep(start),
+            friction=_FRICTION,
+        )
+        starts = _learned(self, restraints, dynamics)
+        samples = _sampled(self, restraints, dynamics, starts)
+        chosen = [_restored(start, positions) for each in samples for positions in each["frames"]]
+        labels = iter(self.label_all(chosen, "window", _SAMPLING))
+        windows = [
+            Window(
+                restraint,
+                own["values"],
+                np.array([next(labels).frame.energy - e for e in own["energies"]]),
+            )
+            for restraint, own in zip(restraints, samples, strict=True)
+        ]
+        result = joined(windows, settings.temperature, self.limits.check_time)
+        result["warnings"] += [
+            f"{own['unfamiliar']:.0%} of the window at {restraint.centre:g} was unfamiliar "
+            "to the model"
+            for restraint, own in zip(restraints, samples, strict=True)
+            if own["unfamiliar"] > _UNFAMILIAR
+        ]
+        for warning in result["warnings"]:
+            log.warning("%s", warning)
+        rows = zip(result["coordinate"], result["free_energy"], result["error"], strict=True)
+        lines = [
+            "coordinate,free_energy,error",
+            *(",".join(f"{v:.6g}" for v in row) for row in rows),
+        ]
+        write_text(self.folder.path / "profile.csv", "\n".join(lines) + "\n")
+        # The model that sampled has learned every other label.
+        index = self.loop.reference.source.index
+        self.label_rows.update({*range(1, index.rows + 1)} - index.withdrawn)
+        return result
+
+    @staticmethod
+    def in_words(summary: Mapping[str, Any]) -> list[str]:
+        energies = summary["free_energy"]
+        is_cut = max(energies) in (energies[0], energies[-1])
+        return [
+            f"The free energy rises by {summary['barrier']:.3f} ± "
+            f"{summary['barrier_error']:.3f} eV, from its lowest point to its highest.",
+            *["The highest is at an end of the range, so a barrier may be higher still."] * is_cut,
+            "The error holds both the sampling and the reference's correction. "
+            "All is in profile.csv.",
+        ]
+
+
+TASK = Profile
 
 
 def _restraints(settings: ProfileSettings, atoms: Atoms) -> list[Restraint]:
@@ -91,50 +163,13 @@ def _restraints(settings: ProfileSettings, atoms: Atoms) -> list[Restraint]:
     return [Restraint(coordinate, centre, stiffness) for centre in centres.tolist()]
 
 
-def _work(task: Task[ProfileSettings]) -> dict[str, Any]:
-    settings, (start,) = task.settings, task.structures
-    restraints = _restraints(settings, start)
-    dynamics = DynamicsSettings(
-        steps=settings.steps,
-        temperature=settings.temperature,
-        timestep=settings.timestep or fitting_timestep(start),
-        friction=_FRICTION,
-    )
-    starts = _learned(task, restraints, dynamics)
-    samples = _sampled(task, restraints, dynamics, starts)
-    chosen = [_restored(start, positions) for each in samples for positions in each["frames"]]
-    labels = iter(task.label_all(chosen, "window", _SAMPLING))
-    windows = [
-        Window(
-            restraint,
-            own["values"],
-            np.array([next(labels).frame.energy - e for e in own["energies"]]),
-        )
-        for restraint, own in zip(restraints, samples, strict=True)
-    ]
-    result = joined(windows, settings.temperature, task.check_time)
-    result["warnings"] += [
-        f"{own['unfamiliar']:.0%} of the window at {restraint.centre:g} was unfamiliar to the model"
-        for restraint, own in zip(restraints, samples, strict=True)
-        if own["unfamiliar"] > _UNFAMILIAR
-    ]
-    for warning in result["warnings"]:
-        log.warning("%s", warning)
-    rows = zip(result["coordinate"], result["free_energy"], result["error"], strict=True)
-    lines = ["coordinate,free_energy,error", *(",".join(f"{v:.6g}" for v in row) for row in rows)]
-    write_text(task.folder.path / "profile.csv", "\n".join(lines) + "\n")
-    return result
-
-
 def _restored(like: Atoms, positions: np.ndarray) -> Atoms:
     atoms = like.copy()
     atoms.positions = positions
     return atoms
 
 
-def _learned(
-    task: Task[ProfileSettings], restraints: list[Restraint], dynamics: DynamicsSettings
-) -> list[Atoms]:
+def _learned(task: Profile, restraints: list[Restraint], dynamics: DynamicsSettings) -> list[Atoms]:
     """Go through the windows with the hand-off, outward from the start. Each one's last frame."""
     (start,), coordinate = task.structures, restraints[0].coordinate
     value = coordinate.of(start)[0]
@@ -151,7 +186,7 @@ def _learned(
         )
 
         def drag(step: int) -> None:
-            task.check_time()
+            task.limits.check_time()
             moving.centre = restraint.centre + gap * max(1 - step / (_DRAGGED * steps), 0)
 
         drag(0)
@@ -166,28 +201,32 @@ def _learned(
 
 
 def _sampled(
-    task: Task[ProfileSettings],
+    task: Profile,
     restraints: list[Restraint],
     dynamics: DynamicsSettings,
     starts: list[Atoms],
 ) -> list[dict[str, Any]]:
     """With one model, which learns nothing more until all are done."""
-    settings, loop = task.settings, task.loop
+    settings, reference = task.settings, task.loop.reference
     missing = [index for index in range(len(starts)) if not task.has_kept(f"sampled-{index}")]
     if missing:
-        loop.start(starts[0])
-        assert loop.policy is not None
-        common = loop.evaluator.model.stripped(), settings, dynamics, loop.policy.threshold
+        task.loop.start(starts[0])
+        common = (
+            reference.evaluator.model.stripped(),
+            settings,
+            dynamics,
+            reference.policy.threshold,
+        )
 
         def work(index: int) -> Work:
-            task.check_time()
-            left = loop.caller.deadline - time.monotonic()
+            task.limits.check_time()
+            left = task.limits.seconds_left
             sample = partial(_sample, *common, index, starts[index], restraints[index])
             return Work(sample, left if math.isfinite(left) else None)
 
-        for place, result in loop.caller.executor.run(map(work, missing), len(missing)):
+        for place, result in reference.source.caller.executor.run(map(work, missing), len(missing)):
             if isinstance(result, Failure):
-                task.check_time()  # A window that outlasts it is abandoned.
+                task.limits.check_time()  # A window that outlasts it is abandoned.
                 centre = restraints[missing[place]].centre
                 raise BlowUp(f"the window at {centre:g} failed: {result.cause}")
             task.kept(f"sampled-{missing[place]}", result.copy)
@@ -203,9 +242,11 @@ def _sample(
     atoms: Atoms,
     restraint: Restraint,
 ) -> dict[str, Any]:
-    atoms.calc = calculator = NNPCalculator(model, backend=settings.backend, device=settings.device)
+    atoms.calc = calculator = ModelCalculator(
+        model, backend=settings.backend, device=settings.device
+    )
     sampled = range(round(_DISCARDED * dynamics.steps), dynamics.steps + 1, _INTERVAL)
-    checked, values, doubts, frames, energies = (
+    checked, values, uncertainties, frames, energies = (
         set(spread(sampled[::-1], settings.checks)),
         [],
         [],
@@ -216,7 +257,7 @@ def _sample(
     def note(step: int) -> None:
         if step in sampled:
             values.append(restraint.coordinate.of(atoms)[0])
-            doubts.append(calculator.results["epistemic"].max())
+            uncertainties.append(calculator.results["epistemic"].max())
         if step in checked:
             frames.append(atoms.get_positions())
             energies.append(calculator.results["energy"])
@@ -227,7 +268,7 @@ def _sample(
         "frames": np.array(frames),
         "energies": np.array(energies),
     }
-    return arrays | {"unfamiliar": float(np.mean(np.array(doubts) > 2 * threshold))}
+    return arrays | {"unfamiliar": float(np.mean(np.array(uncertainties) > 2 * threshold))}
 
 
 def _run(
@@ -239,11 +280,5 @@ def _run(
     after: Callable[[int], None],
 ) -> None:
     atoms.constraints = [*atoms.constraints, restraint]
-    random, ground = np.random.default_rng(seed), Ground(settings, atoms)
-    start_momenta(atoms, settings, random)
-    dynamics = Dynamics(atoms, settings, random, degrees_of_freedom(atoms, settings))
-    for step in range(1, steps + 1):
-        earlier = atoms.get_positions()
-        dynamics.step(step)
-        ground.check_geometry(atoms, earlier)
+    for step in Dynamics(atoms, settings.model_copy(update={"steps": steps}), seed).steps():
         after(step)

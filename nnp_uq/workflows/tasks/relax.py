@@ -1,5 +1,6 @@
 """Finding a minimum: the guide searches, and the reference says when it is found."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,6 @@ from nnp_uq.workflows.tasks.descent import descend
 from nnp_uq.workflows.tasks.guide import Guide, with_results
 from nnp_uq.workflows.tasks.interpolation import LIFT
 from nnp_uq.workflows.tasks.motions import Motions, farthest, moved
-from nnp_uq.workflows.tasks.saving import save_structures
 from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
 
 _LONGEST_MOVE = 0.5  # Å
@@ -29,8 +29,8 @@ PATIENCE = 25  # labels in a row that bring a search no further
 
 
 class RelaxSettings(TaskSettings):
-    fmax: float = Field(0.02, gt=0)  # eV/Å
-    cell: bool = False
+    fmax: float = Field(0.02, gt=0, description="The reference's largest force, in eV/Å.")
+    cell: bool = Field(False, description="Relax the cell too.")
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,45 @@ class RelaxSummary(TaskSummary):
 
 def relax(structure: Structure, output: PathLike, **settings: Any) -> RelaxSummary:
     """Relax, or go on relaxing, in the folder `output`. `RelaxSettings` lists the keywords."""
-    task = Task("relax", RelaxSettings, [structure], output, settings)
-    check_movable(task.structures[0])
-    if task.settings.cell and not task.structures[0].pbc.all():
-        raise InputError("only a cell that is periodic in all three directions can be relaxed")
-    return task.run(_work, RelaxSummary, ["cell"], needs_stress=task.settings.cell)
+    return Relax([structure], output, settings).execute()
+
+
+class Relax(Task[RelaxSettings, RelaxSummary]):
+    name, settings_class, summary_class = "relax", RelaxSettings, RelaxSummary
+    fixed = ("cell",)
+
+    def check(self) -> None:
+        check_movable(self.structures[0])
+        if self.settings.cell and not self.structures[0].pbc.all():
+            raise InputError("only a cell that is periodic in all three directions can be relaxed")
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        if self.settings.cell:
+            self.loop.reference.source.caller.check_stress("a cell's relaxation needs")
+
+    def compute(self) -> dict[str, Any]:
+        (start,), cell = self.structures, self.settings.cell
+        atoms = minimum(Guide(self, [start], LIFT, cell), start, self.settings.fmax, cell)
+        warnings = self.save_structures("relaxed.xyz", [atoms])
+        stress = float(np.abs(atoms.get_stress()).max()) if cell else None
+        return {
+            "energy": atoms.get_potential_energy(apply_constraint=False),
+            "max_force": largest_force(atoms),
+            "max_stress": stress,
+            "warnings": warnings,
+        }
+
+    @staticmethod
+    def in_words(summary: Mapping[str, Any]) -> list[str]:
+        return [
+            f"Relaxed to {summary['energy']:.5f} eV, with a largest force of "
+            f"{summary['max_force']:.2g} eV/Å, both by the reference.",
+            "The structure is in relaxed.xyz.",
+        ]
+
+
+TASK = Relax
 
 
 def check_movable(atoms: Atoms) -> None:
@@ -54,19 +88,6 @@ def check_movable(atoms: Atoms) -> None:
         raise InputError("the constraints leave nothing free to move")
     if len(atoms) == 1 and not atoms.pbc.any():
         raise InputError("a lone atom has no geometry")
-
-
-def _work(task: Task[RelaxSettings]) -> dict[str, Any]:
-    (start,), cell = task.structures, task.settings.cell
-    atoms = minimum(Guide(task, [start], LIFT, cell), start, task.settings.fmax, cell)
-    warnings = save_structures(task.folder.path / "relaxed.xyz", [atoms])
-    stress = float(np.abs(atoms.get_stress()).max()) if cell else None
-    return {
-        "energy": atoms.get_potential_energy(apply_constraint=False),
-        "max_force": largest_force(atoms),
-        "max_stress": stress,
-        "warnings": warnings,
-    }
 
 
 def largest_force(atoms: Atoms, cell: bool = False) -> float:

@@ -1,61 +1,50 @@
-"""What the tasks share: settings, a run folder, a loop, limits, and a summary at any end."""
+"""What the tasks share: a run that gives its result first, and then learns its labels."""
 
-import time
+import logging
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from ase import Atoms
 from ase.io import jsonio
 from pydantic import Field
 
-from nnp_uq.active.assembly import Recipe
 from nnp_uq.active.loop import Loop
 from nnp_uq.active.policy import Policy
-from nnp_uq.active.update import LearningSettings
-from nnp_uq.active.vetting import or_raise
-from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.pairs import find_pairs
-from nnp_uq.data.records import Label, Purpose
+from nnp_uq.data.records import Label, Purpose, Query
 from nnp_uq.data.rows import fingerprint
-from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.state import State, declare, declared_state
-from nnp_uq.data.structures import read_structures, starting_point
-from nnp_uq.errors import InputError, ReferenceFailed
+from nnp_uq.data.store import LabelStore
+from nnp_uq.data.structures import read_structures, starting_point, without_momenta
+from nnp_uq.errors import InputError, NNPError
 from nnp_uq.executors.settings import ExecutorSettings
 from nnp_uq.files import PathLike, write_text
-from nnp_uq.reference.naming import NamedReference
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.runs.script import description_of
 from nnp_uq.runs.summary import Status
-from nnp_uq.workflows.limits import Stop, deadline
-from nnp_uq.workflows.resume import check_same_run, identify_inputs
+from nnp_uq.workflows.limits import Stop
+from nnp_uq.workflows.run import Run
+from nnp_uq.workflows.run_settings import RunSettings
+from nnp_uq.workflows.tasks.saving import save_structures
+
+log = logging.getLogger(__name__)
 
 Structure = PathLike | Atoms
+# The closing fit takes this many seconds, or this share of the reference's if that is more.
+_FIT_SECONDS, _FIT_SHARE = 10.0, 0.1
+_SAVING_SECONDS = 1.5  # of those, for its last evidence and its file
 
 
-class TaskSettings(ReadSettings, ExecutorSettings):
-    reference: NamedReference | None  # None where it was given as a calculator of another kind
-    teacher: NamedReference | None = None
-    model: Path | None = None
-    start_from: Path | None = None
-    replay: tuple[Path, ...] = ()
-    charge: int | None = None
-    spin: int | None = Field(None, ge=0)
+class TaskSettings(RunSettings, ExecutorSettings):
+    """A task's own settings are flags too, if they have a description."""
+
     max_calls: int = Field(500, ge=0)
-    minutes: float | None = Field(None, gt=0)  # of each invocation
-    learning: LearningSettings = LearningSettings()
-    seed: int = Field(0, ge=0)
-    backend: BackendName = "auto"
-    device: str = "auto"
-
-    def resolved(self) -> Self:
-        paths = {name: getattr(self, name) for name in ("model", "start_from")}
-        changes = {name: path and path.absolute() for name, path in paths.items()}
-        return self.model_copy(update=changes | {"replay": tuple(map(Path.absolute, self.replay))})
+    learn: bool = True  # whether the labels are learned at the end
+    labels: Path | None = None  # another run or store, whose labels cost no call
 
 
 @dataclass(frozen=True)
@@ -69,92 +58,74 @@ class TaskSummary:
     teacher_calls: int
     seconds: dict[str, float]
     warnings: list[str] = field(default_factory=list)
+    label_rows: list[int] = field(default_factory=list)  # that the result rests on
 
 
 Chosen = TypeVar("Chosen", bound=TaskSettings)
 Result = TypeVar("Result", bound=TaskSummary)
 
 
-class Task(Generic[Chosen]):
-    """Making one reads and checks what was given. Nothing is written until it is `run`."""
+class Task(Run[Chosen, Result]):
+    """`progress`, a keyword beside the settings, is given the result before the closing fit."""
 
+    name: ClassVar[str]
+    arguments: ClassVar[Sequence[str]] = ("structure",)
+    fixed: ClassVar[Sequence[str]] = ()  # its own settings that a resume cannot change
+    settings_class: type[Chosen]
+    summary_class: type[Result]
     loop: Loop
 
     def __init__(
-        self,
-        command: str,
-        kind: type[Chosen],
-        structures: Sequence[Structure],
-        output: PathLike,
-        keywords: Mapping[str, Any],
+        self, structures: Sequence[Structure], output: PathLike, keywords: Mapping[str, Any]
     ) -> None:
-        self._command, self._started, self.folder = command, time.monotonic(), RunFolder(output)
+        keywords = dict(keywords)
+        self._announce = keywords.pop("progress", None) or (lambda summary: None)
         methods: dict[str, Any] = {name: keywords.get(name) for name in ("reference", "teacher")}
         self._calculators = {name: v for name, v in methods.items() if hasattr(v, "get_forces")}
         described = {name: description_of(v) for name, v in self._calculators.items()}
-        self.settings = kind.parse({**keywords, **described}).resolved()
+        super().__init__(self.name, self.settings_class, output, keywords | described)
         if methods["reference"] is None:
             raise InputError("give a reference")
-        self.folder.read_settings(command)
-        self._files = [
-            str(Path(each).absolute()) for each in structures if not isinstance(each, Atoms)
-        ]
+        files = (each for each in structures if not isinstance(each, Atoms))
+        self._files = [str(Path(each).absolute()) for each in files]
         self._frames = [self._read(each) for each in structures]
         self.structures = [frame.atoms for frame in self._frames]
+        self.label_rows: set[int] = set()
+        self._result: dict[str, Any] = {}
+        self.check()
 
-    def _read(self, structure: Structure) -> Frame:
-        is_file = not isinstance(structure, Atoms)
-        given = (
-            structure
-            if isinstance(structure, Atoms)
-            else read_structures(structure, self.settings)[-1]
-        )
-        frame = Frame(starting_point(given), origin=str(structure) if is_file else "the structure")
-        frame.atoms.arrays.pop("momenta", None)
-        with naming(frame.origin):
-            asked = State(self.settings.charge, self.settings.spin)
-            declare(frame.atoms, asked.otherwise(declared_state(given)))
-            find_pairs(frame.atoms, cutoff=1.0)
-        return frame
+    @abstractmethod
+    def check(self) -> None:
+        """Refuse structures or settings that it cannot take."""
 
-    def run(
-        self,
-        work: Callable[[Self], dict[str, Any]],
-        summary: type[Result],
-        fixed: Sequence[str] = (),
-        policy: Policy | None = None,
-        kelvin: float | None = None,
-        needs_stress: bool = False,
-    ) -> Result:
-        """`work` gives the summary's own fields. Begun again, it goes on from what is stored."""
-        settings, folder, fixed = self.settings, self.folder, ("seed", "charge", "spin", *fixed)
-        inputs = identify_inputs(self.structures, settings.model, settings.start_from)
-        check_same_run(folder, settings, inputs, fixed)
-        recipe = Recipe.of(
-            settings, folder.labels, folder.model, kelvin=kelvin, **self._calculators
-        )
-        self.loop = loop = recipe.loop(policy)
-        if needs_stress:
-            loop.caller.check_stress("a cell's relaxation needs")
-        loop.check(self._frames)
-        with folder.claimed(), closing(loop):
-            self._earlier = folder.read_summary().get("seconds", {})
-            recorded = {"structures": self._files, "inputs": inputs}
-            folder.write_settings(self._command, settings.model_dump(mode="json") | recorded)
-            folder.adopt(settings.model)
-            loop.caller.run_on(settings)
-            loop.caller.deadline = deadline(self._started, settings.minutes)
-            loop.before_call = lambda: self._before_call(summary)
-            return self._finished(work, summary)
+    @abstractmethod
+    def compute(self) -> dict[str, Any]:
+        """The summary's own fields. Begun again, it goes on from what is stored."""
+
+    @staticmethod
+    @abstractmethod
+    def in_words(summary: Mapping[str, Any]) -> list[str]:
+        """For the terminal and the report. The first sentence is the result."""
+
+    def new_loop(self, policy: Policy | None = None, kelvin: float | None = None) -> Loop:
+        return self.recipe(kelvin=kelvin, **self._calculators).loop(policy)
 
     def label_all(self, structures: Sequence[Atoms], purpose: Purpose, stage: int) -> list[Label]:
-        """Side by side. All are tried before a failure ends the task."""
-        ledger = self.loop.ledger
-        if new := sum(ledger.find(atoms, fingerprint(atoms)) is None for atoms in structures):
-            self.check_budget(new)
-        queries = [self.loop.query(atoms, purpose, round=stage) for atoms in structures]
-        results = dict(self.loop.label(queries))
-        return [or_raise(results[index]) for index in range(len(queries))]
+        """Side by side, for the result to rest on."""
+        reference, index = self.loop.reference, self.loop.reference.source.index
+        if new := sum(index.find(atoms, fingerprint(atoms)) is None for atoms in structures):
+            self.limits.check_budget(self.reference_calls + new)
+        queries = [reference.with_forecast(Query(e, purpose, round=stage)) for e in structures]
+        labels = reference.source.label_all(queries)
+        self.label_rows.update(label.row for label in labels)
+        return labels
+
+    def save_structures(self, name: str, frames: Sequence[Atoms]) -> list[str]:
+        """The result rests on the labels of these. It gives warnings of what the file lacks."""
+        index = self.loop.reference.source.index
+        labels = (index.find(atoms, fingerprint(atoms)) for atoms in frames)
+        self.label_rows.update(label.row for label in labels if label)
+        return save_structures(self.folder.path / name, frames)
 
     def has_kept(self, name: str) -> bool:
         return self._stage_file(name).exists()
@@ -175,47 +146,57 @@ class Task(Generic[Chosen]):
     def _stage_file(self, name: str) -> Path:
         return self.folder.path / "stages" / f"{name}.json"
 
-    def check_time(self) -> None:
-        if self.loop.caller.is_out_of_time:
-            raise Stop("the time is up", "paused")
+    def _read(self, structure: Structure) -> Frame:
+        if isinstance(structure, Atoms):
+            given, origin = structure, "the structure"
+        else:
+            given, origin = read_structures(structure, self.settings)[-1], str(structure)
+        frame = Frame(without_momenta(starting_point(given)), origin=origin)
+        with naming(origin):
+            asked = State(self.settings.charge, self.settings.spin)
+            declare(frame.atoms, asked.otherwise(declared_state(given)))
+            find_pairs(frame.atoms, cutoff=1.0)
+        return frame
 
-    def check_budget(self, calls: int = 1) -> None:
-        self.check_time()
-        if self.loop.ledger.calls.total() + calls > self.settings.max_calls:
-            raise Stop(f"the budget of {self.settings.max_calls} reference calls is spent")
+    def _fixed(self) -> Sequence[str]:
+        return *super()._fixed(), *self.fixed
 
-    def _before_call(self, summary: type[Result]) -> None:
-        self.check_budget()
-        self._save(summary, "running", "")
+    def _recorded(self) -> dict[str, Any]:
+        return super()._recorded() | {"structures": self._files}
 
-    def _finished(self, work: Callable[[Self], dict[str, Any]], summary: type[Result]) -> Result:
+    def _prepare(self) -> None:
+        self.loop, self._lender = self.new_loop(), None
+        self.loop.check(self._frames)
+        if (other := self.settings.labels) is not None:
+            self._lender = LabelStore(folder.labels if (folder := RunFolder.of(other)) else other)
+            self.loop.reference.source.check_lender(self._lender)
+
+    def _progress(self) -> object:
+        return len(list(self.folder.path.glob("stages/*.json")))
+
+    def _work(self) -> str:
+        self.loop.reference.source.open()
+        if self._lender is not None:
+            self.loop.reference.source.borrow(self._lender)
+        self.loop.reference.verify()
+        self._result = self.compute() | {"label_rows": sorted(self.label_rows)}
+        return ""
+
+    def _finish(self, reason: str) -> Result:
+        """Nothing that happens in the closing fit touches the result."""
+        self._announce(summary := self.save("finished"))
+        if not self.settings.learn:
+            return summary
+        seconds = max(_FIT_SECONDS, _FIT_SHARE * summary.seconds["reference"])
+        for source in self.loop.sources:  # A teacher may have labels to add.
+            source.before_call = self.limits.check_time
         try:
-            try:
-                self.loop.open()
-                self.loop.verify()
-                result = work(self)
-            except ReferenceFailed:
-                self.check_time()  # A call that outlasts it is abandoned.
-                raise
-            self._save(summary, "finished", "", result)
-            self.loop.learn()
-        except Stop as stop:
-            return self._save(summary, stop.status, str(stop))
-        except KeyboardInterrupt:
-            self._save(summary, "interrupted", "repeat the command to resume")
-            raise
-        except Exception as error:
-            self._save(summary, "failed", str(error))
-            raise
-        return self._save(summary, "finished", "", result)
+            if (seconds := min(seconds, self.limits.seconds_left) - _SAVING_SECONDS) > 0:
+                self.loop.learn(seconds)
+        except (NNPError, Stop) as error:
+            log.warning("The result stands, but model.nnp has not learned its labels: %s", error)
+        return self.save("finished")
 
-    def _save(
-        self, kind: type[Result], status: Status, reason: str, result: Mapping[str, Any] = {}
-    ) -> Result:
-        loop, calls = self.loop, self.loop.ledger.calls
-        own = {"total": time.monotonic() - self._started, **loop.times}
-        seconds = {name: round(v + self._earlier.get(name, 0), 3) for name, v in own.items()}
-        counts = calls.total(), dict(calls), self.folder.teacher_calls()
-        summary = kind(status, reason, *counts, seconds, **result)
-        self.folder.write_summary(asdict(summary))
-        return summary
+    def _summary(self, status: Status, reason: str, seconds: dict[str, float]) -> Result:
+        counts = self.reference_calls, dict(self.calls), self.folder.teacher_calls()
+        return self.summary_class(status, reason, *counts, seconds, **self._result)

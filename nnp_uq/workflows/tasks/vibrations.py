@@ -5,7 +5,7 @@ diagonal, where it matters most, the label's energy does.
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +22,6 @@ from nnp_uq.workflows.tasks.guide import Guide, with_results
 from nnp_uq.workflows.tasks.interpolation import LIFT
 from nnp_uq.workflows.tasks.motions import rigid_motions
 from nnp_uq.workflows.tasks.relax import check_movable, largest_force
-from nnp_uq.workflows.tasks.saving import save_structures
 from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
 
 log = logging.getLogger(__name__)
@@ -49,14 +48,68 @@ class VibrationsSummary(TaskSummary):
 
 def vibrations(structure: Structure, output: PathLike, **settings: Any) -> VibrationsSummary:
     """Of the free atoms, at a minimum or a saddle. `TaskSettings` lists the keywords."""
-    task = Task("vibrations", TaskSettings, [structure], output, settings)
-    (atoms,) = task.structures
-    check_movable(atoms)
-    if not (count := _motions(atoms).shape[1]):
-        raise InputError("the structure has no vibration: a cell needs at least two atoms")
-    if count >= task.settings.max_calls:
-        raise InputError(f"its {count} modes need a call each: raise max_calls, or fix more atoms")
-    return task.run(_work, VibrationsSummary)
+    return Vibrations([structure], output, settings).execute()
+
+
+class Vibrations(Task[TaskSettings, VibrationsSummary]):
+    name, settings_class, summary_class = "vibrations", TaskSettings, VibrationsSummary
+
+    def check(self) -> None:
+        (atoms,) = self.structures
+        check_movable(atoms)
+        if not (count := _motions(atoms).shape[1]):
+            raise InputError("the structure has no vibration: a cell needs at least two atoms")
+        if count >= self.settings.max_calls:
+            raise InputError(
+                f"its {count} modes need a call each: raise max_calls, or fix more atoms"
+            )
+
+    def compute(self) -> dict[str, Any]:
+        (atoms,), warnings = self.structures, []
+        guide = Guide(self, [atoms], LIFT)
+        centre = guide.label(atoms, "start", _CENTRE)
+        self.label_rows.add(centre.row)
+        if (force := largest_force(with_results(atoms, centre.frame))) > _STATIONARY:
+            warnings.append(
+                f"The structure is not stationary: a force of {force:.3g} eV/Å is left, so its "
+                "frequencies mean little. Relax it first, with the same reference"
+            )
+            log.warning("%s", warnings[-1])
+        space = _Space(self, atoms, centre)
+        labels = space.labels(_MODES, lambda: space.steps(*np.linalg.eigh(space.hessian_of(guide))))
+        curvatures, modes = np.linalg.eigh(space.corrected(labels, guide))
+        softest = np.argsort(np.abs(curvatures))[:_SECOND_LOOKS]
+        for label in space.labels(
+            _SOFTEST, lambda: space.steps(curvatures[softest], modes[:, softest])
+        ):
+            step = space.step_of(label)
+            curvatures[np.abs(step @ modes).argmax()] = space.curvature(label)
+        order = np.argsort(curvatures)
+        quanta = _QUANTUM * np.sign(curvatures[order]) * np.sqrt(np.abs(curvatures[order]))
+        intensities = space.intensities(labels, modes[:, order])
+        frames = _with_modes(atoms, space.moves(modes[:, order].T), quanta)
+        warnings += self.save_structures("modes.xyz", frames)
+        return {
+            "frequencies": (quanta / units.invcm).tolist(),
+            "zero_point_energy": float(quanta[quanta > 0].sum() / 2),
+            "intensities": None if intensities is None else intensities.tolist(),
+            "max_force": force,
+            "warnings": warnings,
+        }
+
+    @staticmethod
+    def in_words(summary: Mapping[str, Any]) -> list[str]:
+        frequencies = ", ".join(f"{abs(f):.0f}{'i' * (f < 0)}" for f in summary["frequencies"])
+        return [
+            f"The zero-point energy is {summary['zero_point_energy']:.4f} eV.",
+            f"Frequencies, in cm⁻¹: {frequencies}.",
+            "The modes are in modes.xyz"
+            + ", and the intensities in summary.json" * bool(summary["intensities"])
+            + ".",
+        ]
+
+
+TASK = Vibrations
 
 
 def _motions(atoms: Atoms) -> np.ndarray:
@@ -71,43 +124,10 @@ def _motions(atoms: Atoms) -> np.ndarray:
     return basis @ turns[:, np.count_nonzero(overlaps > 1 - 1e-9) :]
 
 
-def _work(task: Task[TaskSettings]) -> dict[str, Any]:
-    (atoms,), warnings = task.structures, []
-    guide = Guide(task, [atoms], LIFT)
-    centre = guide.label(atoms, "start", _CENTRE)
-    if (force := largest_force(with_results(atoms, centre.frame))) > _STATIONARY:
-        warnings.append(
-            f"The structure is not stationary: a force of {force:.3g} eV/Å is left, so its "
-            "frequencies mean little. Relax it first, with the same reference"
-        )
-        log.warning("%s", warnings[-1])
-    space = _Space(task, atoms, centre)
-    labels = space.labels(_MODES, lambda: space.steps(*np.linalg.eigh(space.hessian_of(guide))))
-    curvatures, modes = np.linalg.eigh(space.corrected(labels, guide))
-    softest = np.argsort(np.abs(curvatures))[:_SECOND_LOOKS]
-    for label in space.labels(
-        _SOFTEST, lambda: space.steps(curvatures[softest], modes[:, softest])
-    ):
-        step = space.step_of(label)
-        curvatures[np.abs(step @ modes).argmax()] = space.curvature(label)
-    order = np.argsort(curvatures)
-    quanta = _QUANTUM * np.sign(curvatures[order]) * np.sqrt(np.abs(curvatures[order]))
-    intensities = space.intensities(labels, modes[:, order])
-    frames = _with_modes(atoms, space.moves(modes[:, order].T), quanta)
-    warnings += save_structures(task.folder.path / "modes.xyz", frames)
-    return {
-        "frequencies": (quanta / units.invcm).tolist(),
-        "zero_point_energy": float(quanta[quanta > 0].sum() / 2),
-        "intensities": None if intensities is None else intensities.tolist(),
-        "max_force": force,
-        "warnings": warnings,
-    }
-
-
 class _Space:
     """Vectors are in the basis of the motions."""
 
-    def __init__(self, task: Task[TaskSettings], atoms: Atoms, centre: Label) -> None:
+    def __init__(self, task: Vibrations, atoms: Atoms, centre: Label) -> None:
         self._task, self._atoms, self._centre = task, atoms, centre
         self._basis, self._roots = _motions(atoms), np.sqrt(atoms.get_masses()).repeat(3)
 

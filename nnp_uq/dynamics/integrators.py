@@ -1,9 +1,10 @@
-"""ASE's integrators, with what they lack: a ramp, a restart and the right degrees of freedom.
+"""The one loop of dynamics, on ASE's integrators.
 
-Those reach into private attributes. The tests of sampling and of exact resumes pin them.
+They lack a ramp, a restart and the right degrees of freedom, so this reaches into private
+attributes. The tests of sampling and of exact resumes pin them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -14,8 +15,9 @@ from ase.md.langevin import Langevin
 from ase.md.nose_hoover_chain import MTKNPT, IsotropicMTKNPT, NoseHooverChainNVT
 from ase.md.verlet import VelocityVerlet
 
+from nnp_uq.dynamics import stability
+from nnp_uq.dynamics.settings import DynamicsSettings
 from nnp_uq.errors import InputError
-from nnp_uq.workflows.run_settings import DynamicsSettings
 
 _CHAIN = ("_thermostat._eta", "_thermostat._p_eta")
 _CHAINS = (*_CHAIN, "_barostat._xi", "_barostat._p_xi")
@@ -43,7 +45,7 @@ def degrees_of_freedom(start: Atoms, settings: DynamicsSettings) -> int:
     return start.get_number_of_degrees_of_freedom() - conserved
 
 
-def start_momenta(atoms: Atoms, settings: DynamicsSettings, random: np.random.Generator) -> None:
+def _start_momenta(atoms: Atoms, settings: DynamicsSettings, random: np.random.Generator) -> None:
     """Keep the structure's own momenta; otherwise draw them at the temperature."""
     stands_still = _stands_still(atoms, settings)
     if not atoms.get_momenta().any():
@@ -72,35 +74,56 @@ def _stop_drift_and_spin(atoms: Atoms) -> None:
 
 
 class Dynamics:
-    def __init__(
-        self, atoms: Atoms, settings: DynamicsSettings, random: np.random.Generator, freedom: int
-    ) -> None:
-        self._atoms, self._settings, self._freedom = atoms, settings, freedom
-        self._integrator: Any = _integrator(atoms, settings, random)
+    """Making one gives the atoms their momenta. They move by their calculator's forces."""
+
+    def __init__(self, atoms: Atoms, settings: DynamicsSettings, seed: int | Sequence[int]) -> None:
+        self._atoms, self._settings, self.random = atoms, settings, np.random.default_rng(seed)
+        self._freedom, self._start_volume = degrees_of_freedom(atoms, settings), atoms.cell.volume
+        _start_momenta(atoms, settings, self.random)
+        self._earlier = atoms.get_positions()
         self._target: float | None = None
-        if settings.integrator == "bussi":
-            self._set("ndof", freedom)
-        elif settings.integrator in _VARIABLES:
-            self._set("_thermostat._ndof", freedom)
 
     @property
     def temperature(self) -> float:
         return 2 * self._atoms.get_kinetic_energy() / (self._freedom * units.kB)
 
-    def step(self, number: int) -> None:
-        if (target := self._settings.temperature_at(number)) != self._target:
-            self._aim_at(target)
-        self._integrator.step()
+    def steps(self, first: int = 0, variables: Mapping[str, Any] = {}) -> Iterator[int]:
+        """Each step's number, once it is taken and has not blown up. Step 0 only gets the forces.
+
+        A run that resumes restores the atoms and `random`, and gives the integrator's `variables`.
+        """
+        atoms, settings = self._atoms, self._settings
+        self._integrator: Any = _integrator(atoms, settings, self.random)
+        if settings.integrator == "bussi":
+            self._set("ndof", self._freedom)
+        elif settings.integrator in _VARIABLES:
+            self._set("_thermostat._ndof", self._freedom)
+        for name in _VARIABLES.get(settings.integrator, ()) if first else ():
+            value = variables[name]
+            self._set(name, np.array(value) if isinstance(value, list) else value)
+        for number in range(first, settings.steps + 1):
+            self._earlier = atoms.get_positions()
+            if number == 0:
+                atoms.get_forces()
+            else:
+                if (target := settings.temperature_at(number)) != self._target:
+                    self._aim_at(target)
+                self._integrator.step()
+            self.check_geometry()
+            stability.check_forces(atoms.calc.results["forces"])
+            stability.check_temperature(self.temperature, settings.temperature_limit)
+            yield number
+
+    def check_geometry(self) -> None:
+        """It can be asked in the middle of a step, too."""
+        stability.check_moves(self._atoms, self._earlier)
+        if self._settings.is_npt:
+            stability.check_volume(self._atoms, self._start_volume)
 
     def variables(self) -> dict[str, Any]:
         """All that the integrator remembers, besides the atoms and the random generator."""
         names = _VARIABLES.get(self._settings.integrator, ())
         return {name: np.array(attrgetter(name)(self._integrator)).tolist() for name in names}
-
-    def restore(self, variables: Mapping[str, Any]) -> None:
-        for name in _VARIABLES.get(self._settings.integrator, ()):
-            value = variables[name]
-            self._set(name, np.array(value) if isinstance(value, list) else value)
 
     def _aim_at(self, kelvin: float) -> None:
         self._target, kind = kelvin, self._settings.integrator

@@ -8,17 +8,17 @@ import numpy as np
 _FACTOR, _STRAYS = 2.0, 0.002
 
 
-def doubt_of_box(free: np.ndarray) -> float:
+def uncertainty_of_box(free: np.ndarray) -> float:
     """The least threshold under which atoms with these uncertainties are trusted."""
     place = -1 - int(_STRAYS * len(free))
     but_strays = np.partition(free, place)[place]
-    return float(np.max([but_strays, free.max() / _FACTOR, _doubt_of_bulk(free)]))
+    return float(np.max([but_strays, free.max() / _FACTOR, _uncertainty_of_bulk(free)]))
 
 
-def _doubt_of_bulk(free: np.ndarray) -> float:
+def _uncertainty_of_bulk(free: np.ndarray) -> float:
     return _FACTOR * float(np.median(free))
 
 
-def limit_of_doubt(free: np.ndarray, threshold: float) -> float:
+def labelling_limit(free: np.ndarray, threshold: float) -> float:
     """The uncertainty above which an atom is worth a label."""
-    return threshold / _FACTOR if _doubt_of_bulk(free) > threshold else threshold
+    return threshold / _FACTOR if _uncertainty_of_bulk(free) > threshold else threshold

@@ -20,14 +20,14 @@ _DURATIONS_KEPT = 10
 
 
 def calls_by_purpose(entries: Iterable[Entry]) -> Counter[str]:
-    return Counter("suspect" if each.standing == "suspect" else each.purpose for each in entries)
+    computed = (each for each in entries if each.purpose != "borrowed")
+    return Counter("suspect" if each.standing == "suspect" else each.purpose for each in computed)
 
 
-class Ledger:
-    """`notice` is given each row once, whoever wrote it."""
-
-    def __init__(self, path: Path, notice: Callable[[Entry], None]) -> None:
-        self.path, self._notice = path, notice
+class StoreIndex:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.notice: Callable[[Entry], None] = lambda entry: None  # of each row, whoever wrote it
         self.rows = 0
         self.geometries: set[str] = set()
         self.durations: deque[float] = deque(maxlen=_DURATIONS_KEPT)
@@ -61,9 +61,9 @@ class Ledger:
         for entry in new:
             self.rows = entry.row
             self.geometries.add(entry.geometry)
-            if entry.seconds is not None:
+            if entry.seconds is not None and entry.purpose != "borrowed":
                 self.durations.append(entry.seconds)
-            self._notice(entry)
+            self.notice(entry)
 
     def find(self, atoms: Atoms, geometry: str) -> Label | None:
         return self.store.find(atoms) if geometry in self.geometries else None
@@ -84,7 +84,20 @@ class Ledger:
             self._peers = peers, self.rows
             peers.check(frames, str(self.path))
 
-    def check_room_for(self, label: Label) -> None:
+    def exclude(self, rows: Sequence[int], restore: bool = False) -> list[Label]:
+        """Take these labels out of use, or back into it."""
+        self.read()
+        labels = [self.store.get(row) for row in rows]
+        self.store.upgrade()
+        for label in labels:
+            if restore:
+                self._check_room_for(label)
+                self.set_standing(label.row, "good")
+            elif label.standing == "good":
+                self.set_standing(label.row, "excluded", "by the user")
+        return labels
+
+    def _check_room_for(self, label: Label) -> None:
         """Refuse to put a label back beside another state of it, or beside its twin."""
         atoms = label.frame.atoms
         check_one_state(self.states, formula_of(atoms.numbers), label.answer.state, str(self.path))

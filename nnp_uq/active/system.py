@@ -1,27 +1,22 @@
-"""The structures that a loop is about, as its reference would treat them, and what they fit."""
+"""The system under study, as a method would treat it: its level of theory and its states."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.active.ledger import Ledger
-from nnp_uq.data.compositions import check_one_state, declarations, formula_of
+from nnp_uq.active.store_index import StoreIndex
+from nnp_uq.data.compositions import States, check_one_state, declarations, formula_of
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame, naming
-from nnp_uq.data.level import check_same_level
+from nnp_uq.data.level import Level, check_same_level
 from nnp_uq.data.peers import Peers
 from nnp_uq.data.records import Label
 from nnp_uq.data.state import State, declare, declared_state
 from nnp_uq.errors import InputError
 from nnp_uq.reference.levels import level_of, needs_test, state_of
 from nnp_uq.reference.programs.assembly import Assembly
-
-if TYPE_CHECKING:
-    from nnp_uq.active.regions.cutter import Cutter
-    from nnp_uq.model.model import Model
 
 _CANDIDATES = 8
 
@@ -37,28 +32,13 @@ def conditions_of(atoms: Atoms, reference: BaseCalculator | None = None) -> obje
     )
 
 
-def _shown(frame: Frame, cutter: "Cutter", reference: BaseCalculator) -> list[Frame]:
-    """What the reference would see of it."""
-    if not cutter.is_needed_for(frame.atoms):
-        return [frame]
-    needs_cell = any(program.needs_cell for program in Assembly.of(reference).summands())
-    with naming(frame.origin):
-        return [
-            Frame(part, origin=frame.origin) for part, _ in cutter.samples(frame.atoms, needs_cell)
-        ]
-
-
-class Subject:
+class System:
     """Refuses a structure that the reference cannot take, before any is labelled."""
 
-    def __init__(
-        self, reference: BaseCalculator, structures: Sequence[Frame], cutter: "Cutter | None" = None
-    ) -> None:
-        if cutter is not None:
-            structures = [part for frame in structures for part in _shown(frame, cutter, reference)]
+    def __init__(self, reference: BaseCalculator, structures: Sequence[Frame]) -> None:
         self._reference, self._states = reference, dict[str, State]()
         self._declared: dict[str, State] = {}
-        self._last_known: tuple[Model, bytes, bool] | None = None
+        self._last_state = b"", State()
         for frame in structures:
             with naming(frame.origin):
                 level, state = level_of(reference, frame.atoms), state_of(reference, frame.atoms)
@@ -76,46 +56,42 @@ class Subject:
     def has_plane_waves(self) -> bool:
         return any(each.program.needs_cell for each in Assembly.of(self._reference).members())
 
-    def check_model(self, model: "Model | None") -> None:
-        """A model without a level learns its states when its labels are tested."""
-        if model is not None and model.level is not None:
+    def check_learned(self, level: Level | None, states: States, frames: Sequence[Frame]) -> None:
+        """Refuse a model of other labels. One without a level learns its states by a test."""
+        if level is not None:
             for formula, state in self._states.items():
-                check_one_state(model.states or {}, formula, state, "the model")
-        if model is not None and self._cells:
-            learned = [frame.atoms for frame in model.replay]
+                check_one_state(states, formula, state, "the model")
+        if self._cells:
             # Labels of unrecorded level may have had k-points that suited each cell.
-            Peers(model.level, learned).check(self._cells, "the model")
+            Peers(level, [frame.atoms for frame in frames]).check(self._cells, "the model")
 
-    def check_store(self, ledger: Ledger) -> None:
-        if ledger.store.level is None:
+    def check_store(self, store_index: StoreIndex) -> None:
+        if store_index.store.level is None:
             raise InputError(
-                f"{ledger.path} is an ASE database with no record of its level of theory: "
+                f"{store_index.path} is an ASE database with no record of its level of theory: "
                 "train on it, and keep new labels in another file"
             )
-        needs_test(ledger.store.level, self.level, str(ledger.path))
+        needs_test(store_index.store.level, self.level, str(store_index.path))
         for formula, state in self._states.items():
-            check_one_state(ledger.states, formula, state, str(ledger.path))
-        ledger.check_cells(self._cells)
+            check_one_state(store_index.states, formula, state, str(store_index.path))
+        store_index.check_cells(self._cells)
 
-    def label_to_repeat(self, ledger: Ledger) -> Label | None:
+    def label_to_repeat(self, store_index: StoreIndex) -> Label | None:
         """A small one, if only a test can tell whether the store is of the reference's level."""
-        if not needs_test(ledger.store.level, self.level, str(ledger.path)):
+        if not needs_test(store_index.store.level, self.level, str(store_index.path)):
             return None
-        good = [entry for entry in ledger.store.entries() if entry.standing == "good"]
+        good = [entry for entry in store_index.store.entries() if entry.standing == "good"]
         good.sort(key=lambda entry: (entry.formula not in self._states, entry.atoms))
-        labels = [ledger.store.get(entry.row) for entry in good[:_CANDIDATES]]
+        labels = [store_index.store.get(entry.row) for entry in good[:_CANDIDATES]]
         # A lone atom or a perfect crystal has no forces at any level.
         return max(labels, key=lambda each: np.std(np.asarray(each.frame.forces)), default=None)
 
     def state(self, atoms: Atoms) -> State:
-        return self._states.get(formula_of(atoms.numbers)) or state_of(self._reference, atoms)
-
-    def is_known_to(self, model: "Model", atoms: Atoms) -> bool:
-        last, numbers = self._last_known, atoms.numbers
-        if last is None or last[0] is not model or last[1] != numbers.tobytes():
-            is_known = model.knows(numbers) and model.knows_state(numbers, self.state(atoms))
-            last = self._last_known = model, numbers.tobytes(), is_known
-        return last[2]
+        if (numbers := atoms.numbers.tobytes()) != self._last_state[0]:  # MD asks at every step.
+            if (known := self._states.get(formula_of(atoms.numbers))) is None:
+                return state_of(self._reference, atoms)
+            self._last_state = numbers, known
+        return self._last_state[1]
 
     def alike(self, imported: Atoms) -> Atoms | None:
         """A copy that the reference treats at this level. If it declares no state, it takes that

@@ -1,0 +1,75 @@
+"""What the reference is shown of a structure: all of it, or regions that are cut from it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Protocol
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import BaseCalculator
+
+from nnp_uq.active.first_labels import rattled_copies
+from nnp_uq.active.policy import Decision
+from nnp_uq.active.ranking import ranked
+from nnp_uq.backends.evaluator import Evaluator
+from nnp_uq.backends.prediction import Prediction
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.records import Query
+
+
+class HandOff(Protocol):
+    def __call__(
+        self, decision: Decision, prediction: Prediction | None, evaluator: Evaluator
+    ) -> list[Query]:
+        """What to label next, for one step that needs the reference."""
+
+
+class Scope(Protocol):
+    is_whole: bool  # A label is then of the structure itself, and the step takes its forces.
+    # Before the reference is asked, a teacher gets the base under this share of the threshold.
+    teachers_share: float
+
+    def of(self, atoms: Atoms) -> "Scope":
+        """The scope for this structure: a small one is shown whole."""
+
+    def shown(self, frame: Frame, method: BaseCalculator) -> list[Frame]:
+        """Samples of what the method would be asked. A structure that gives none is refused."""
+
+    def uncertainty(self, epistemic: np.ndarray) -> float:
+        """What meets the threshold, from the free atoms' uncertainties."""
+
+    def rattled(self, atoms: Atoms, seed: int) -> Iterator[Query]:
+        """For a start from nothing."""
+
+    def hand_off(self, atoms: Atoms, step: int) -> HandOff: ...
+
+    def picks(self, evaluator: Evaluator, pool: Sequence[Frame], count: int) -> list[Atoms]:
+        """Those structures from a pool whose labels would teach most."""
+
+    def audited(self, saved: Query, atom: int, evaluator: Evaluator | None) -> Query:
+        """What checks a saved frame, and that atom in it, against the forces that were used."""
+
+
+class Whole:
+    is_whole, teachers_share = True, 0.5
+
+    def of(self, atoms: Atoms) -> Scope:
+        return self
+
+    def shown(self, frame: Frame, method: BaseCalculator) -> list[Frame]:
+        return [frame]
+
+    def uncertainty(self, epistemic: np.ndarray) -> float:
+        return float(epistemic.max(initial=0))
+
+    def rattled(self, atoms: Atoms, seed: int) -> Iterator[Query]:
+        return (Query(copy, "rattled") for copy in rattled_copies(atoms, seed))
+
+    def hand_off(self, atoms: Atoms, step: int) -> HandOff:
+        return lambda decision, prediction, evaluator: [decision.query(atoms.copy(), step)]
+
+    def picks(self, evaluator: Evaluator, pool: Sequence[Frame], count: int) -> list[Atoms]:
+        return [pool[index].atoms for index, _ in islice(ranked(evaluator, pool), count)]
+
+    def audited(self, saved: Query, atom: int, evaluator: Evaluator | None) -> Query:
+        return saved
