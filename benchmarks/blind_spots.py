@@ -1,10 +1,13 @@
 """Broken bonds and collisions, seen by a model of intact ethanol."""
 
+import ase.io
 import numpy as np
+from ase.build import molecule
 from ase.neighborlist import natural_cutoffs, neighbor_list
 
+import nnp_uq
 from benchmarks import common
-from benchmarks.models import trained
+from benchmarks.models import CACHE, trained
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.labels import read_frames
@@ -21,12 +24,15 @@ def pressed(atoms, first, second):
         yield Frame(moved)
 
 
+def repulsive(walls):
+    return f"{sum((np.diff(wall) > 0).all() for wall in walls)} of {len(walls)}"
+
+
 def describe(name, predictions, wrong, alarm, walls):
-    doubts = np.array([prediction.epistemic.max() for prediction in predictions])[wrong]
-    finite = all(np.isfinite(v).all() for p in predictions for v in p.results().values())
-    repulsive = f"{sum((np.diff(wall) > 0).all() for wall in walls)} of {len(walls)}"
-    flagged = f"{(doubts > alarm).sum()} of {len(doubts)}"
-    return [name, len(predictions), finite, repulsive, flagged, f"{doubts.min() / alarm:.1f}"]
+    largest = np.array([prediction.epistemic.max() for prediction in predictions])[wrong]
+    finite = all(np.isfinite(p.energy + p.forces.sum() + p.epistemic.sum()) for p in predictions)
+    flagged, margin = f"{(largest > alarm).sum()} of {len(largest)}", largest.min() / alarm
+    return [name, len(predictions), finite, repulsive(walls), flagged, f"{margin:.1f}"]
 
 
 def dimer_walls(frames, predictions):
@@ -42,7 +48,18 @@ def dimer_walls(frames, predictions):
         yield energies[inner]
 
 
+def learned_on_the_fly():
+    """Against xtb, so of the PBE labels only the walls apply to it."""
+    ase.io.write(start := CACHE / "ethanol-g2.xyz", molecule("CH3CH2OH"))
+    settings = {"reference": "xtb", "steps": 3000, "temperature": 500, "timestep": 0.5}
+    nnp_uq.run_md(folder := CACHE / "ethanol-on-the-fly", structure=start, **settings)
+    return folder / "model.nnp"
+
+
 def main(data):
+    dimers = read_frames([data / "ethanol/test_dimers.xyz"])
+    predictions = list(Evaluator(load_model(learned_on_the_fly())).predict_frames(dimers))
+    print("Learned on the fly, repulsive walls:", repulsive(list(dimer_walls(dimers, predictions))))
     evaluator = Evaluator(load_model(trained(data, "ethanol-default")))
     usual = read_frames([data / "ethanol/test_MD.xyz"])
     alarm = np.quantile([p.epistemic.max() for p in evaluator.predict_frames(usual)], 0.99)

@@ -26,8 +26,8 @@ from nnp_uq.workflows.tasks.free_energy import Window, joined
 
 MOLECULES = ["CH3CH2OH", "CH3COOH", "C6H6", "CH3CONH2", "trans-butane", "C5H5N"]
 SMALL_MOLECULES = ["H2O", "SH2", "NH3", "CH4", "H2CO", "HCN", "CO2", "C2H4", "CH3OH", "H2O2"]
-# The model that a task leaves behind takes no part in its result, so little is spent on it.
-QUICK = {"learning": {"steps": 5}, "workers": 1}
+# The model that a task leaves behind takes no part in its result.
+QUICK = {"learn": False, "workers": 1}
 
 
 class Counted(Calculator):

@@ -90,3 +90,23 @@ def test_settings_that_would_be_ignored_are_refused():
             settings_of(**changes)
     with pytest.raises(InputError, match="periodic"):
         check_structure(tetrahedron(), settings_of(integrator="npt"))
+
+
+def test_by_default_atoms_in_a_cell_keep_their_momenta():
+    """In an ideal gas nothing but the thermostat can change them."""
+
+    def memory(**changes):
+        atoms = Atoms(
+            "Ar100", np.random.default_rng(0).uniform(0, 20, (100, 3)), calculator=Springs(0)
+        )
+        settings = settings_of(steps=100, timestep=5, **changes).with_thermostat(True, {})
+        atoms.set_cell([20] * 3), atoms.set_pbc(True)
+        momenta = [atoms.get_momenta().ravel() for _ in Dynamics(atoms, settings, 0).steps()]
+        return np.corrcoef(momenta[0], momenta[-1])[0, 1]
+
+    assert memory() > 0.999 and memory(friction=0.01) < 0.2
+
+
+def test_a_molecule_and_an_earlier_run_keep_langevins_thermostat():
+    assert settings_of().with_thermostat(False, {}).integrator == "langevin"
+    assert settings_of().with_thermostat(True, {"integrator": "langevin"}).integrator == "langevin"

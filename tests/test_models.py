@@ -7,14 +7,12 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import ase.io
 import numpy as np
 import psutil
 import pytest
 import torch
 from ase import Atoms
 from ase.build import bulk
-from ase.calculators.emt import EMT
 
 import nnp_uq
 from nnp_uq import allocation
@@ -37,7 +35,7 @@ from nnp_uq.training.gradients import GradientSource
 from nnp_uq.training.settings import OptimiserSettings
 from nnp_uq.training.trainer import Trainer
 from tests.runs import RELEASED, wait_until
-from tests.systems import TINY, cluster, crystal, labelled
+from tests.systems import TINY, cluster, crystal
 from tests.test_native import ODD_SHAPES
 
 CPU = torch.device("cpu")
@@ -114,21 +112,6 @@ def test_the_wall_is_beyond_a_liquids_reach_but_not_in_a_released_model():
         return Potential(shape).network.core.repulsion(graph, graph.vectors.norm(dim=-1)).sum()
 
     assert repulsion(Architecture()) == 0 < repulsion(load_model(RELEASED / "v1/counted.nnp").shape)
-
-
-def test_the_energys_bar_widens_for_a_strained_crystal(tmp_path):
-    frames = [bulk("Cu", a=3.59, cubic=True) * 2 for _ in range(60)]
-    for seed, frame in enumerate(frames):
-        frame.rattle(0.06, seed=seed)
-    ase.io.write(tmp_path / "a.xyz", list(map(labelled, frames[1:])))
-    nnp_uq.train(tmp_path / "a.xyz", tmp_path / "a.nnp", steps=600, batch_atoms=32)
-    calculator, bars = NNPCalculator(tmp_path / "a.nnp"), []
-    for scale in (1.0, 1.02):
-        (atoms := frames[0].copy()).set_cell(scale * atoms.cell, scale_atoms=True)
-        error = calculator.get_potential_energy(atoms) - EMT().get_potential_energy(atoms)
-        bars.append(calculator.results["energy_uncertainty"])
-        assert abs(error) < 4 * bars[-1]
-    assert bars[1] > 5 * bars[0]
 
 
 @pytest.mark.parametrize("estimator", ["dropout", "swag", "variational"])

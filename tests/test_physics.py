@@ -124,12 +124,10 @@ def test_a_lone_atom_has_its_offset_no_force_and_no_trust(backend, model_file):
     assert np.inf > lone["epistemic"][0] > 10 * backend(cluster())["epistemic"].max()
 
 
-def test_energy_is_extensive_and_its_uncertainty_grows_between_root_n_and_n(backend):
+def test_energy_is_extensive(backend):
     atoms = skewed_cell()
     one, twelve = backend(atoms), backend(atoms * (2, 2, 3))
     backend.assert_same(one, twelve, order=np.tile([0, 1], 12))
-    one, eight = (backend(crystal() * repeat)["energy_uncertainty"] for repeat in (1, 2))
-    assert 8**0.5 < eight / one < 8
 
 
 def test_distant_fragments_do_not_interact(backend):

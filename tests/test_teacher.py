@@ -160,3 +160,25 @@ def test_a_few_dear_labels_and_many_cheap_ones_make_a_model(unseen_file, tmp_pat
     assert load_model(tmp_path / "single.nnp").base is None
     with pytest.raises(InputError, match="not taught itself"):
         nnp_uq.train(tmp_path / "dear.xyz", tmp_path / "b.nnp", teacher=tmp_path / "taught.nnp")
+
+
+def test_a_resume_with_another_teacher_is_refused_and_changes_nothing(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    settings = configured(
+        copy / "run.yaml", {"teacher": {"calculator": "ase.calculators.lj.LennardJones"}}
+    )
+    with pytest.raises(InputError, match="earlier teacher"):
+        nnp_uq.run_md(copy, **settings)
+    assert (copy / "run.yaml").read_bytes() == (run / "run.yaml").read_bytes()
+
+
+def test_excluding_a_teachers_label_mends_the_base_and_the_model(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    gone = stored(copy / "labels-teacher.db")[3].energy
+    assert gone in [frame.energy for frame in load_model(copy / "model.nnp").base.replay]
+    assert nnp_uq.exclude(copy / "labels-teacher.db", 4).mended == copy / "model.nnp"
+    for base in (load_model(copy / "model-teacher.nnp"), load_model(copy / "model.nnp").base):
+        assert gone not in [frame.energy for frame in base.replay]
+    atoms = ase.io.read(copy / "trajectory.xyz").copy()
+    errors = NNPCalculator(copy / "model.nnp").get_forces(atoms) - EMT().get_forces(atoms)
+    assert np.abs(errors).max() < 0.1
