@@ -3,12 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 EXTERNAL := $(CURDIR)/.external
 
-.PHONY: setup kernels demo test test-external test-slurm lint
+.PHONY: setup demo test test-slow test-external test-slurm lint
 
-setup: kernels
-	$(BIN)/nnp-uq compile --backend compiled
-
-kernels: $(INSTALLED)
+setup: $(INSTALLED)
 	$(BIN)/nnp-uq compile || echo "Not all was compiled: the rest will run on the slower eager back end."
 
 $(INSTALLED): pyproject.toml
@@ -16,17 +13,21 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
-demo: kernels
+demo: setup
 	$(BIN)/nnp-uq md --config workflows/ammonia.yaml -o runs/ammonia
 	$(BIN)/nnp-uq report runs/ammonia -o runs/ammonia/report.html --overwrite
 
 test: setup
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
-test-external: kernels .external/installed
+test-slow: setup
+	$(BIN)/nnp-uq compile --backend compiled
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+test-external: setup .external/installed
 	CONDA_PREFIX="$(EXTERNAL)" PATH="$(EXTERNAL)/bin:$$PATH" $(BIN)/pytest tests/external
 
-test-slurm: kernels
+test-slurm: setup
 	tests/slurm/with-slurm.sh $(BIN)/pytest tests/slurm
 
 .external/installed: tests/external/environment.yml

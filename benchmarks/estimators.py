@@ -23,13 +23,11 @@ def estimator_rows(models, comparisons, parts, atoms):
         found = comparisons[name]
         chosen = [np.isin(found.frame, frames) for frames in parts.values()]
         table = np.array([scores([(found.epistemic, found.force_errors)], c)[0] for c in chosen])
-        scaled = np.abs(found.energy_errors) / found.energy_uncertainty
         cells = [
             [f"{1e3 * np.sqrt(np.mean(found.force_errors[c] ** 2) / 3):.1f}" for c in chosen[:2]],
             [f"{value:.3f}" for value in table[:, 0]],
             [f"{value:.3f}" for value in table[:, 1]],
             [f"{found.coverage_curve(c)['0.9']:.1%}" for c in chosen[:2]],
-            [f"{np.mean(scaled[frames] <= 1.645):.0%}" for frames in list(parts.values())[:2]],
         ]
         yield [name, f"{cost:.2f}", *(" / ".join(cell) for cell in cells)]
 

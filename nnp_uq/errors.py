@@ -14,11 +14,11 @@ class ReferenceFailed(NNPError, RuntimeError):
 
 
 class RegionFailed(NNPError, RuntimeError):
-    """Regions of the allowed size cannot teach the model what it doubts in the box."""
+    """Regions of the allowed size cannot teach the model the uncertain atoms of the box."""
 
 
 class BlowUp(NNPError, RuntimeError):
-    """The dynamics left physical ground."""
+    """The dynamics became unphysical."""
 
 
 class CompileError(NNPError, RuntimeError):

@@ -17,7 +17,7 @@ _WAITS_KEPT = 20
 # Ratios say little of uncertainties far above those that were scored. The threshold stays within
 # this factor of the largest, which counts as this share of the tolerance at least.
 _REACH, _NEGLIGIBLE = 2.0, 0.01
-# No label lowers a doubt below what learned structures still have, so bad scores leave the
+# No label lowers an uncertainty below what learned structures still have, so bad scores leave the
 # threshold this far above that, though never above where it stood before any score.
 _ABOVE_FAMILIAR = 1.15
 

@@ -124,7 +124,11 @@ def evaluate(
         errors = ", ".join(f"{float(k):.0%}: {1e3 * v:.1f}" for k, v in left.items())
         say(f"Force RMSE (meV/Å) without the most uncertain frames\n  {errors}")
     if (covered := summary["overall"]["energy_coverage"]) is not None:
-        say(f"The 90% interval of the total energy covers {covered:.1%} of frames")
+        share = summary["overall"]["energy_bar_share"]
+        say(
+            f"The total energy has a finite error bar in {share:.1%} of frames. "
+            f"The 90% interval covers {covered:.1%} of those"
+        )
     if json_file is not None:
         write_text(json_file, json.dumps(summary, indent=2))
     if plot is not None:

@@ -25,7 +25,7 @@ def report(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Write a page with a run's result, and the atoms that the model doubts. It works offline."""
+    """Write a page with a run's result, and its most uncertain atoms. It works offline."""
     flags = given(structures=structures, examples=examples, backend=backend, device=device)
     say(f"Wrote {nnp_uq.report(source, output, overwrite=overwrite, **flags | reading)}")
 

@@ -1,4 +1,4 @@
-"""Doubt about distances that training never showed, from features that no training can bend.
+"""Uncertainty about distances that training never showed, from features that no training can bend.
 
 A network fitted to a few dozen frames may learn features that pass over two hydrogen atoms coming
 close. Its own leverage then misses what these plain sums over neighbours see.

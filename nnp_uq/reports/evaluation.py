@@ -16,17 +16,17 @@ _DOTS: dict[str, Any] = {"marker": ".", "ls": "", "ms": 2.5, "alpha": 0.4, "rast
 
 def plot_evaluation(comparison: Comparison, path: PathLike) -> None:
     figure = Figure(figsize=(13, 8), layout="constrained")
-    parity, doubt = figure.subplots(2, 3)
+    parity, uncertainty = figure.subplots(2, 3)
     _parity(parity[0], comparison.energies / comparison.sizes, "energy", "eV/atom")
     _parity(parity[1], comparison.forces, "force", "eV/Å")
     _parity(parity[2], comparison.stresses, "stress", "eV/Å³")
     summary = comparison.summary()
     if np.isfinite(comparison.force_errors).any():
-        _error_against_uncertainty(doubt[0], comparison)
-        _calibration(doubt[1], summary["coverage_curve"])
-        _dropping(doubt[2], summary["force_rmse_after_dropping"])
+        _error_against_uncertainty(uncertainty[0], comparison)
+        _calibration(uncertainty[1], summary["coverage_curve"])
+        _dropping(uncertainty[2], summary["force_rmse_after_dropping"])
     else:
-        for axes in doubt:
+        for axes in uncertainty:
             axes.set_axis_off()
     save_figure(figure, path)
 

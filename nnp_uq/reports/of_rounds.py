@@ -39,9 +39,9 @@ def rounds_content(folder: RunFolder, settings: Mapping[str, Any]) -> Content:
     room = room_for_frames(max(len(each.label.frame) for each in labels))
     # Each round's point opens its worst label. The latest come first, where room is short.
     kept = {worst[number].name for number in sorted(worst)[-room:]}
-    doubts = [each.uncertainty for each in labels]
+    uncertainties = [each.uncertainty for each in labels]
     left = room if len(labels) <= room else room - len(kept)
-    kept |= {labels[index].name for index in peaks(doubts, left)}
+    kept |= {labels[index].name for index in peaks(uncertainties, left)}
     shots = {each.name: each.shot() for each in labels if each.name in kept}
     if worst:
         opening = Opening(shots[worst[max(worst)].name], "The latest round's worst frame", "error")

@@ -111,8 +111,8 @@ class _Run:
         others = [each for each in self.labels if each.label.query.purpose not in _RANDOM]
         checks = _worst_by_stretch(self.checks, room - min(len(others), room // 2))
         labels = checks + _worst_by_stretch(others, room - len(checks))
-        doubts = [step.uncertainty if step.is_accepted else 0 for step in self.unlabelled]
-        steps = [self.unlabelled[i] for i in peaks(doubts, max(self.room - len(labels), 1))]
+        uncertainties = [step.uncertainty if step.is_accepted else 0 for step in self.unlabelled]
+        steps = [self.unlabelled[i] for i in peaks(uncertainties, max(self.room - len(labels), 1))]
         shots = {each.name: each.shot() for each in labels}
         for shot in shots.values():  # A label of format 1 does not know which atoms were fixed.
             shot.atoms.set_constraint(shot.atoms.constraints or self.constraints)

@@ -112,7 +112,7 @@ def _content(
     if examples:
         frames = [Frame(shot.atoms, origin=shot.name) for shot in content.shots]
         named = Classifier(evaluator(), examples, reading=reading).name(frames)
-        for frame, (names, doubts) in zip(frames, named, strict=True):
+        for frame, (names, uncertainties) in zip(frames, named, strict=True):
             frame.atoms.arrays.update({"class": names, "class_uncertainty": doubts})
     return content
 

@@ -113,7 +113,7 @@ class Tally:
     ) -> Verdict:
         """From those checks alone that every trusted step had the same chance to be among."""
         spots = [check for check in self.checks if check.lot < self.least_chance]
-        if self.per_atom:  # They favour doubted atoms, which is safe. An audit may see further.
+        if self.per_atom:  # They favour uncertain atoms, which is safe. An audit may see further.
             spots = [] if self._audited(audit) else self.checks
         errors = [
             math.nan if check is None else check.error

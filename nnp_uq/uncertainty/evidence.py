@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 
 # Of the mean variance of a feature. Smaller values gain nothing, and float32 starts to show.
-# A larger one spares a scarce element labels, but hides the faint features that tell of new ground.
+# A larger one spares a scarce element labels, but hides the faint features that tell of new structures.
 _RIDGE = 1e-6
 # Of the mean square of a feature: features that never varied still count as varying this much.
 _RESOLUTION = 1e-9
 # A scarce group's usual leverage may be this many times the largest group's. It is scaled down to
-# that, but only so far: a group with next to no items must stay in doubt.
+# that, but only so far: a group with next to no items must stay uncertain.
 _LEEWAY, _MOST_RELIEF = 1.5, 30.0
 
 

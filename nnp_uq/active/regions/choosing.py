@@ -19,7 +19,7 @@ from nnp_uq.errors import RegionFailed
 _CANDIDATES, _BATCH = 5, 3  # regions that are cut at a time, and that are labelled of them
 # After the first, a region must still be this far past the threshold once those before are learned.
 _URGENT = 2.0
-# Within so many rounds, the doubt that is past the threshold must fall to this share.
+# Within so many rounds, the uncertainty that is past the threshold must fall to this share.
 _ROUNDS, _PROGRESS = 15, 0.9
 _CROWDED = 10  # steps since the last hand-off
 
@@ -27,7 +27,7 @@ _CROWDED = 10  # steps since the last hand-off
 def uncertain_regions(
     cutter: Cutter, box: Atoms, epistemic: np.ndarray, evaluator: Evaluator | None
 ) -> Iterator[Cut]:
-    """Around the most doubted atom that is in no earlier region's core, and so on."""
+    """Around the most uncertain atom that is in no earlier region's core, and so on."""
     left = np.where(free_atoms(box), np.nan_to_num(epistemic, nan=np.inf), 0)
 
     def centres() -> Iterator[int]:
@@ -42,15 +42,15 @@ def uncertain_regions(
 def ranked_regions(
     cutter: Cutter, evaluator: Evaluator, frames: Sequence[Frame], count: int
 ) -> Generator[tuple[Atoms, int, float]]:
-    """Of a pool, best first: each with its frame's index, and the doubt that is left for it."""
+    """Of a pool, best first: each with its frame's index, and the uncertainty that is left for it."""
     cutter.samples(frames[0].atoms)
-    doubts = [each.epistemic for each in evaluator.predict_frames(frames)]
-    order = np.argsort([-each.max() for each in doubts], kind="stable")[: 3 * count].tolist()
+    uncertainties = [each.epistemic for each in evaluator.predict_frames(frames)]
+    order = np.argsort([-each.max() for each in uncertainties], kind="stable")[: 3 * count].tolist()
     cuts = [
         (index, *cut)
         for index in order
         for cut in islice(
-            uncertain_regions(cutter, frames[index].atoms, doubts[index], evaluator),
+            uncertain_regions(cutter, frames[index].atoms, uncertainties[index], evaluator),
             -(-3 * count // len(order)),
         )
     ]
@@ -60,7 +60,7 @@ def ranked_regions(
 
 
 def _ranked(evaluator: Evaluator, cuts: Sequence[Cut]) -> Iterator[tuple[int, float]]:
-    """By the doubt that their cores have by themselves: only that can a label lower."""
+    """By the uncertainty that their cores have by themselves: only that can a label lower."""
     masks = [region.core & free_atoms(atoms) for atoms, region in cuts]
     return ranked(evaluator, [Frame(atoms) for atoms, _ in cuts], masks)
 
@@ -70,7 +70,7 @@ class Search:
 
     def __init__(self, cutter: Cutter, box: Atoms) -> None:
         self._cutter, self._box, self._tries = cutter, box, np.zeros(len(box), int)
-        # Past the threshold, and past the lower limit that holds while the bulk is in doubt.
+        # Past the threshold, and past the lower limit that holds while the bulk is too uncertain.
         self._least_excess, self._idle_rounds = [np.inf, np.inf], 0
 
     def next(
@@ -79,10 +79,12 @@ class Search:
         """`wait` counts the steps since the last hand-off."""
         free = free_atoms(self._box)
         limit = labelling_limit(epistemic[free], threshold)
-        doubted = np.where((epistemic <= limit) | ~free, 0, epistemic)
-        self._check_progress(doubted, limit, is_bulk=bool(limit < threshold))
+        excessive = np.where((epistemic <= limit) | ~free, 0, epistemic)
+        self._check_progress(excessive, limit, is_bulk=bool(limit < threshold))
         # Another atom of its kind teaches more than the same one again.
-        regions = uncertain_regions(self._cutter, self._box, doubted / (1 + self._tries), evaluator)
+        regions = uncertain_regions(
+            self._cutter, self._box, excessive / (1 + self._tries), evaluator
+        )
         cuts = list(islice(regions, _CANDIDATES))
         if len(cuts) > 1 and evaluator.model.knows(self._box.numbers):
             picks = list(islice(_ranked(evaluator, cuts), _BATCH))
@@ -98,19 +100,19 @@ class Search:
             self._tries[centre] += 1
         return chosen
 
-    def _check_progress(self, doubted: np.ndarray, limit: float, is_bulk: bool) -> None:
-        excess = (doubted - limit).clip(min=0).sum()
+    def _check_progress(self, excessive: np.ndarray, limit: float, is_bulk: bool) -> None:
+        excess = (excessive - limit).clip(min=0).sum()
         if excess < _PROGRESS * self._least_excess[is_bulk]:
             self._least_excess[is_bulk], self._idle_rounds = excess, 0
             return
         self._idle_rounds += 1
         if self._idle_rounds < _ROUNDS:
             return
-        worst = [i for i in np.argsort(-doubted)[:5] if doubted[i]]
+        worst = [i for i in np.argsort(-excessive)[:5] if excessive[i]]
         atoms = ", ".join(f"{index} ({self._box.symbols[index]})" for index in worst)
         raise RegionFailed(
-            f"labels do not lower the doubt about atoms {atoms}: after {self._tries.sum()} regions "
-            f"their uncertainty is up to {doubted.max():.3g} eV/Å, and must fall to "
+            f"labels do not lower the uncertainty of atoms {atoms}: after {self._tries.sum()} regions "
+            f"their uncertainty is up to {excessive.max():.3g} eV/Å, and must fall to "
             f"{limit:.3g}. Regions of {self._cutter.most} atoms do not hold what is strange "
             "there: resume with more region_atoms, or a larger tolerance"
         )

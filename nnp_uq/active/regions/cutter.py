@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 from nnp_uq.active.regions.cells import cut_cell
 from nnp_uq.active.regions.clusters import cut_cluster, state_of_units
 from nnp_uq.active.regions.matter import Matter, by_formula
-from nnp_uq.active.regions.seams import ease
+from nnp_uq.active.regions.seams import relax_seam
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.compositions import formula_of, own_state
 from nnp_uq.data.constraints import free_atoms
@@ -89,7 +89,7 @@ class Cutter:
                 (prediction,) = model.predict_frames([Frame(moved)])
                 return prediction.forces, prediction.epistemic
 
-            ease(atoms, region.core, predict)
+            relax_seam(atoms, region.core, predict)
         if self.kind == "cell":
             _check_seam(atoms, region)
         if "initial_magmoms" in matter.box.arrays:
@@ -131,6 +131,6 @@ def _check_seam(atoms: Atoms, region: Region) -> None:
     for pair in np.flatnonzero(is_close & is_across):
         one, other = region.box_atoms[[first[pair], second[pair]]]
         raise RegionFailed(
-            f"the seam of the region around atom {region.box_atoms[0]} cannot be eased: atoms "
+            f"the seam of the region around atom {region.box_atoms[0]} cannot be relaxed: atoms "
             f"{one} and {other} meet across it. Raise region_atoms"
         )

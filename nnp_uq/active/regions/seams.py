@@ -67,7 +67,7 @@ class Spacing:
             atoms.positions += _limited(moves[own], 2 * _LONGEST_MOVE) * is_loose[:, None]
 
 
-def ease(
+def relax_seam(
     atoms: Atoms, core: np.ndarray, predict: Callable[[Atoms], tuple[np.ndarray, np.ndarray]]
 ) -> None:
     """Let the seams follow the model's forces, for as long as they grow more familiar to it.
@@ -78,9 +78,9 @@ def ease(
     best, least = atoms.get_positions(), np.inf
     for _ in range(_MODEL_STEPS):
         forces, epistemic = predict(atoms)
-        if not (doubt := np.square(epistemic).sum()) < least:
+        if not (uncertainty := np.square(epistemic).sum()) < least:
             break
-        best, least = atoms.get_positions(), doubt
+        best, least = atoms.get_positions(), uncertainty
         atoms.positions += _limited(_COMPLIANCE * forces, _LONGEST_MOVE) * is_loose[:, None]
     atoms.positions = best
 

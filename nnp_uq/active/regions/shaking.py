@@ -1,4 +1,4 @@
-"""Disordering a region whose label has left its centre in doubt.
+"""Disordering a region whose label has left its centre too uncertain.
 
 A region as it was cut has one or two strange atoms among a hundred, too few to learn their kind
 from. The model would creep along the edge of what it knows, a label at each step. A disordered

@@ -29,7 +29,7 @@ _STIFFNESS = 6.0
 def bias_of(model: Model, atoms: Atoms, targets: np.ndarray) -> tuple[float, np.ndarray]:
     """Half the free atoms' summed log²(epistemic / target), and its gradient.
 
-    A pull towards ever more uncertainty would all go to the most doubted bond, and break it.
+    A pull towards ever more uncertainty would all go to the most uncertain bond, and break it.
     """
     dtype, pairs = (
         model.members[0].network.energy_scale.dtype,

@@ -211,9 +211,9 @@ class _Band:
         band.climb = True
         is_trusted = is_trusted and self._settle(band, self._fmax / 3)
         self.top = 1 + int(np.argmax([image.get_potential_energy() for image in images[1:-1]]))
-        doubts = [guide.deviation(image) for image in images[1:-1]]
-        self._is_sure = is_trusted and max(doubts) < _SURE
-        return images[self.top if self._is_sure else 1 + int(np.argmax(doubts))].copy()
+        uncertainties = [guide.deviation(image) for image in images[1:-1]]
+        self._is_sure = is_trusted and max(uncertainties) < _SURE
+        return images[self.top if self._is_sure else 1 + int(np.argmax(uncertainties))].copy()
 
     def _settle(self, band: NEB, fmax: float) -> bool:
         optimiser = FIRE(band, maxstep=_LONGEST_STEP, logfile=None)
