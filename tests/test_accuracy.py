@@ -112,7 +112,7 @@ def test_a_model_alone_says_how_much_was_unfamiliar(md, cli, tmp_path, caplog):
     ase.io.write(tmp_path / "start.xyz", crystal(1, 0.05))
     assert md("calm", temperature=100).familiarity.unfamiliar_share == 0 and not caplog.text
     ase.io.write(tmp_path / "start.xyz", cluster(5, 0.4))
-    found = md(temperature=4000).familiarity
+    found = md(temperature=4000, allow_extrapolation=True).familiarity
     assert found.unfamiliar_share > 0.5 and found.first_unfamiliar_step == 0
     assert "Do not rely on this run" in caplog.text
     printed = cli("md", "-o", "run", "--config", "run/run.yaml")

@@ -58,10 +58,10 @@ def test_the_memory_guard_obeys_ulimit(kind):
 
 def test_a_run_pauses_before_its_slurm_job_ends(md, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_END_TIME", str(round(time.time()) + 34))
-    summary = md(steps=10**6)
+    summary = md(steps=10**6, allow_extrapolation=True)
     assert summary.status == "paused" and summary.steps > 0
     monkeypatch.delenv("SLURM_JOB_END_TIME")
-    assert md(steps=summary.steps + 1).status == "finished"
+    assert md(steps=summary.steps + 1, allow_extrapolation=True).status == "finished"
 
 
 def test_cores_and_memory_follow_slurm(monkeypatch):

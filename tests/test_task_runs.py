@@ -9,10 +9,11 @@ from ase.calculators.emt import EMT
 
 import nnp_uq
 from nnp_uq.active.loop import Loop
+from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
 from nnp_uq.training.trainer import Trainer
-from tests.runs import RELEASED, stored
+from tests.runs import RELEASED
 from tests.systems import cluster
 
 
@@ -48,7 +49,7 @@ def test_the_closing_fit_ends_within_its_time(tmp_path, monkeypatch):
 def test_a_result_falls_with_its_label_and_with_no_other(tmp_path):
     found = relaxed(tmp_path)
     (row,) = found.label_rows
-    assert stored(tmp_path / "labels.db")[row - 1].energy == found.energy
+    assert LabelStore(tmp_path / "labels.db").get(row).frame.energy == found.energy
     nnp_uq.exclude(tmp_path, 2)
     assert nnp_uq.inspect(tmp_path)["energy"] == found.energy
     nnp_uq.exclude(tmp_path, row)

@@ -174,7 +174,7 @@ def test_a_resume_with_another_teacher_is_refused_and_changes_nothing(run, tmp_p
 
 def test_excluding_a_teachers_label_mends_the_base_and_the_model(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
-    gone = stored(copy / "labels-teacher.db")[3].energy
+    gone = LabelStore(copy / "labels-teacher.db").get(4).frame.energy
     assert gone in [frame.energy for frame in load_model(copy / "model.nnp").base.replay]
     assert nnp_uq.exclude(copy / "labels-teacher.db", 4).mended == copy / "model.nnp"
     for base in (load_model(copy / "model-teacher.nnp"), load_model(copy / "model.nnp").base):

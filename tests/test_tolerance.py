@@ -133,9 +133,12 @@ def test_an_overconfident_model_is_found_out_by_spot_checks(adaptive):
     class Stiffer(EMT):
         def calculate(self, *arguments):
             super().calculate(*arguments)
-            self.results["forces"] = 2 * self.results["forces"]
+            energy = 2 * self.results["energy"] - usual
+            self.results.update(
+                energy=energy, free_energy=energy, forces=2 * self.results["forces"]
+            )
 
-    Stiffer.__name__ = "EMT"
+    Stiffer.__name__, usual = "EMT", EMT().get_potential_energy(cluster(0, 0.05))
     calculator = adaptive(reference=Stiffer(), threshold=None, spot_checks=0.2, learn=False)
     purposes = []
     for seed in range(40):  # The first is the least familiar, and sets the first threshold.

@@ -5,7 +5,6 @@ import logging
 import math
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from nnp_uq import allocation
 from nnp_uq.active.first_labels import FIRST_LABELS
 from nnp_uq.active.update import LearningSettings, Updater, trusting, untrained_model
 from nnp_uq.active.verification import Import, verified, with_replay
@@ -221,22 +219,6 @@ class Learner:
             model = updater.update(model, new, trials, seconds)
             mark = {"last_label": fingerprint(frames[-1].atoms)} if marks else {}
             self._keep(replace(model, history=model.history.model_copy(update=mark)))
-
-    @contextmanager
-    def rehearsing(self, atoms: int) -> Iterator[None]:
-        """Begin the next update: beside the reference if there is a second core, else before it."""
-        if self._updater is None or self.model is None or not self.model.replay:
-            yield
-            return
-        started, rehearse = time.monotonic(), self._updater.rehearsal(self.model, atoms)
-        with ThreadPoolExecutor(1) as pool:
-            beside = pool.submit(rehearse) if allocation.own_cores() > 1 else rehearse()
-            self.seconds += time.monotonic() - started
-            yield
-            started = time.monotonic()
-            if beside is not None:
-                beside.result()
-            self.seconds += time.monotonic() - started
 
     def forget(self, store: LabelStore) -> None:
         """Mend the model, if it has learned a label that the store has taken out of use."""

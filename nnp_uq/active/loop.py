@@ -8,7 +8,6 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
 from itertools import chain
 from typing import NamedTuple, cast
 
@@ -72,9 +71,7 @@ class Loop:
             if fidelity.verify():  # That may have moved the model's zero of energy.
                 prediction = fidelity.predict(atoms)
             queries = queries_for(decision, prediction, fidelity.evaluator)
-            is_new = scope.is_whole and geometry not in source.index.geometries
-            with fidelity.learner.rehearsing(len(atoms)) if is_new else nullcontext():
-                labels = source.label_all(list(map(fidelity.with_forecast, queries)))
+            labels = source.label_all(list(map(fidelity.with_forecast, queries)))
             self._learn(fidelity)
             if scope.is_whole:
                 after = fidelity.predict(atoms)

@@ -81,8 +81,6 @@ class Policy:
     def observe(self, purpose: Purpose, miss: Miss | None, wait: int | None) -> None:
         """Take a label's score. An audit's is of an older model, and a rattled copy's far out."""
         if purpose in ("handoff", "spot") and miss is not None:
-            self._steering.observe(
-                miss.epistemic, miss.error, wait, (self.tolerance or 0) * (purpose == "spot")
-            )
+            self._steering.observe(miss.epistemic, miss.error, wait)
         if purpose == "handoff":
             self._wait = 0

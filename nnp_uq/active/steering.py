@@ -36,35 +36,22 @@ class Steering:
         if self._first == math.inf and math.isfinite(uncertainty):
             self._first = 0.0 if self._scored else uncertainty
 
-    def observe(
-        self, uncertainty: float, error: float, wait: int | None = None, tolerance: float = 0.0
-    ) -> None:
-        """For a hand-off, `wait` counts the steps accepted since the one before.
-
-        A check comes with the `tolerance`. Errors fall more slowly than uncertainties, so it counts
-        as from halfway to the threshold, where the ratio matters.
-        """
+    def observe(self, uncertainty: float, error: float, wait: int | None = None) -> None:
+        """For a hand-off, `wait` counts the steps accepted since the one before."""
         if wait is not None:
             self._waits.append(wait)
         if 0 < uncertainty < math.inf and math.isfinite(error):
             self._scored = max(self._scored, uncertainty)
-            # Without the first step's stand-in, which a resumed run lacks.
-            counted = max(
-                uncertainty, math.sqrt(uncertainty * self._limit(tolerance, self._scored))
-            )
             # An error near zero, as symmetry gives, says nothing about how large one can get.
-            self._logarithms.append(math.log(max(error / counted, 1.0)))
+            self._logarithms.append(math.log(max(error / uncertainty, 1.0)))
         self._ratio = self._high_ratio()
 
     def threshold(self, tolerance: float, familiar: float = 0.0) -> float:
         """`familiar` is the model's uncertainty on structures that it has learned."""
         first = 0.0 if self._scored and self._first == math.inf else self._first
         least = min(_ABOVE_FAMILIAR * familiar, tolerance / self._guessed_ratio)
-        return self._limit(tolerance, max(first, self._scored), least)
-
-    def _limit(self, tolerance: float, tested: float, least: float = 0.0) -> float:
-        steered = max(tolerance / self._ratio, least)
-        return min(steered, _REACH * max(tested, _NEGLIGIBLE * tolerance))
+        tested = max(first, self._scored, _NEGLIGIBLE * tolerance)
+        return min(max(tolerance / self._ratio, least), _REACH * tested)
 
     def _high_ratio(self) -> float:
         seen, usual = np.array(self._logarithms), math.log(_USUAL_RATIO)

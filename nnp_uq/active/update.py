@@ -4,8 +4,7 @@ import copy
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,11 +41,6 @@ _WARM_UP_STEPS = 10
 _TRAINING_SHARE = 0.8  # of the time, where that is limited
 # With more frames than this the rate falls: a short update cannot settle what a high one stirs up.
 _FEW = 12
-# This share of an update is on the replay set alone, while the reference runs.
-_REHEARSED = 0.3
-# A great surprise takes more rounds: until its error is within this factor of the replay set's,
-# and what it stirred up has settled.
-_LEARNED, _MAX_ROUNDS = 3.0, 3
 # Several labels at once get more steps than one, up to this many times.
 _MAX_EFFORT = 10
 # A frame that overfills a batch teaches more in a step, and gets fewer, down to this share.
@@ -107,9 +101,9 @@ def trusting(evaluator: Evaluator, frames: Sequence[Frame]) -> Model:
     model = evaluator.model
     elements = sorted({*model.elements, *elements_of(frames)})
     members = [for_elements(member, elements) for member in model.members]
-    evaluator.use(replace(model, members=members, elements=elements, spacing=None))
+    evaluator.use(replace(model, members=members, elements=elements, spacing=None, wall=None))
     own = [Frame(f.atoms, forces=evaluator.predict_known(f.atoms).forces) for f in frames]
-    return _with_evidence(evaluator, [*model.replay, *own])
+    return replace(_with_evidence(evaluator, [*model.replay, *own]), wall=model.wall)
 
 
 def _with_evidence(evaluator: Evaluator, frames: Sequence[Frame]) -> Model:
@@ -148,7 +142,7 @@ class Updater:
         self._backend: BackendName = backend
         self._trainers: list[Trainer] = []
         self._rate = settings.rate * (_GENTLE if evaluator.model.held_out else 1)
-        self._least_held_out, self._rehearsed, self._deadline = math.inf, 0, math.inf
+        self._least_held_out = self._deadline = math.inf
 
     def scores(self, model: Model, tests: Mapping[Frame, Region | None]) -> list[Score]:
         """Of the networks, on frames that they have not learned yet."""
@@ -179,23 +173,9 @@ class Updater:
         }
         history = before.history.model_copy(update=counts)
         model = replace(model, replay=self._replay(frames), trials=kept, history=history)
-        return model.with_wall(new, before.wall)
-
-    def rehearsal(self, model: Model, atoms: int) -> Callable[[], None]:
-        """The start of the update for a frame of that size. It needs no label or evaluator."""
-        self.evaluator.use(model)
-        examples, steps = self._examples(model, model.replay), self._steps([atoms])
-        early = range(int(_REHEARSED * steps))
-        random = np.random.default_rng([self.seed, model.history.updates, 1])
-
-        def rehearse() -> None:
-            trainers, self._trainers = self._ready(model), []  # If it fails, they are spoiled.
-            with suppress(TrainingError):
-                for trainer in trainers:
-                    self._train(trainer, [], examples, early, steps, random)
-                self._trainers, self._rehearsed = trainers, early.stop
-
-        return rehearse
+        return (
+            model.with_wall(frames, before.wall) if is_adopted else replace(model, wall=before.wall)
+        )
 
     def relearned(self, model: Model, wrong: Sequence[Frame]) -> Model:
         """With these frames out of the replay set, and the others learned anew."""
@@ -230,7 +210,7 @@ class Updater:
         random = np.random.default_rng([self.seed, start.history.updates])
         for _ in range(_ATTEMPTS):
             try:
-                after = self._learn(start, new, before, random)
+                after = self._learn(start, new, random)
             except TrainingError:
                 if not known:
                     raise
@@ -251,23 +231,14 @@ class Updater:
         else:
             self._rate = min(max(self._rate / _RECOVERY, _GENTLE * full), self._rate * _RECOVERY)
 
-    def _learn(
-        self, model: Model, new: Sequence[Frame], before: Errors, random: np.random.Generator
-    ) -> Errors:
+    def _learn(self, model: Model, new: Sequence[Frame], random: np.random.Generator) -> Errors:
         self._trainers = self._ready(model)
         fresh, old = self._examples(model, new), self._examples(model, model.replay)
-        steps = self._steps([*map(len, new)])
-        left, self._rehearsed = range(min(self._rehearsed, steps - 1), steps), 0
-        for _ in range(_MAX_ROUNDS):
-            for trainer in self._trainers:
-                self._train(trainer, fresh, old, left, steps, random)
-            pairs = zip(self._trainers, model.members, strict=True)
-            self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
-            errors, left = self._errors(model, new), range(steps)
-            is_learned = errors.new < _LEARNED * max(errors.old, errors.held_out)
-            if not old or (is_learned and not errors.is_worse_than(before)):
-                break
-        return errors
+        for trainer in self._trainers:
+            self._train(trainer, fresh, old, self._steps([*map(len, new)]), random)
+        pairs = zip(self._trainers, model.members, strict=True)
+        self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
+        return self._errors(model, new)
 
     def _ready(self, model: Model) -> list[Trainer]:
         trainers = self._trainers or [
@@ -291,7 +262,6 @@ class Updater:
         trainer: Trainer,
         fresh: list[Example],
         old: list[Example],
-        part: range,
         steps: int,
         random: np.random.Generator,
     ) -> None:
@@ -299,12 +269,12 @@ class Updater:
         rate = min(self._rate, self.settings.rate * (_FEW / max(len(old), _FEW)) ** (1 / 3))
         started = time.monotonic()
         # A share is left for the evidence, and the rate falls to zero by the end of the rest.
-        allowed = _TRAINING_SHARE * (self._deadline - started) / len(self._trainers or [0])
-        for step in part:
+        allowed = _TRAINING_SHARE * (self._deadline - started) / len(self._trainers)
+        for step in range(steps):
             if (done := max(step / steps, (time.monotonic() - started) / max(allowed, 1e-9))) >= 1:
                 break
             # A new frame in every second batch: often enough to learn it, not to be ruled by it.
-            batch = [next(newest)] if fresh and step % 2 == part.start % 2 else []
+            batch = [next(newest)] if step % 2 == 0 else []
             if (room := self.settings.batch_atoms - sum(example.size for example in batch)) > 0:
                 batch += take(everything, room)
             trainer.step(batch, rate * min((step + 1) / _WARM_UP_STEPS, 1 - done))

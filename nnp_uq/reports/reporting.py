@@ -113,7 +113,7 @@ def _content(
         frames = [Frame(shot.atoms, origin=shot.name) for shot in content.shots]
         named = Classifier(evaluator(), examples, reading=reading).name(frames)
         for frame, (names, uncertainties) in zip(frames, named, strict=True):
-            frame.atoms.arrays.update({"class": names, "class_uncertainty": doubts})
+            frame.atoms.arrays.update({"class": names, "class_uncertainty": uncertainties})
     return content
 
 

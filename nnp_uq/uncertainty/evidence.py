@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 # Of the mean variance of a feature. Smaller values gain nothing, and float32 starts to show.
-# A larger one spares a scarce element labels, but hides the faint features that tell of new structures.
+# A larger one spares a scarce element labels, but hides the faint signs of new structures.
 _RIDGE = 1e-6
 # Of the mean square of a feature: features that never varied still count as varying this much.
 _RESOLUTION = 1e-9

@@ -42,7 +42,7 @@ def uncertain_regions(
 def ranked_regions(
     cutter: Cutter, evaluator: Evaluator, frames: Sequence[Frame], count: int
 ) -> Generator[tuple[Atoms, int, float]]:
-    """Of a pool, best first: each with its frame's index, and the uncertainty that is left for it."""
+    """Of a pool, best first: each with its frame's index, and the uncertainty left to it."""
     cutter.samples(frames[0].atoms)
     uncertainties = [each.epistemic for each in evaluator.predict_frames(frames)]
     order = np.argsort([-each.max() for each in uncertainties], kind="stable")[: 3 * count].tolist()
@@ -111,8 +111,8 @@ class Search:
         worst = [i for i in np.argsort(-excessive)[:5] if excessive[i]]
         atoms = ", ".join(f"{index} ({self._box.symbols[index]})" for index in worst)
         raise RegionFailed(
-            f"labels do not lower the uncertainty of atoms {atoms}: after {self._tries.sum()} regions "
-            f"their uncertainty is up to {excessive.max():.3g} eV/Å, and must fall to "
+            f"labels do not lower the uncertainty of atoms {atoms}: after {self._tries.sum()} "
+            f"regions it is up to {excessive.max():.3g} eV/Å, and must fall to "
             f"{limit:.3g}. Regions of {self._cutter.most} atoms do not hold what is strange "
             "there: resume with more region_atoms, or a larger tolerance"
         )

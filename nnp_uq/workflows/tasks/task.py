@@ -4,10 +4,12 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from ase import Atoms
+from ase.calculators.calculator import compare_atoms
 from ase.io import jsonio
 from pydantic import Field
 
@@ -37,6 +39,7 @@ Structure = PathLike | Atoms
 # The closing fit takes this many seconds, or this share of the reference's if that is more.
 _FIT_SECONDS, _FIT_SHARE = 10.0, 0.1
 _SAVING_SECONDS = 1.5  # of those, for its last evidence and its file
+_ROUNDING = 1e-7  # Å
 
 
 class TaskSettings(RunSettings, ExecutorSettings):
@@ -178,9 +181,19 @@ class Task(Run[Chosen, Result]):
         self.loop.reference.source.open()
         if self._lender is not None:
             self.loop.reference.source.borrow(self._lender)
+        self._start_from_borrowed()
         self.loop.reference.verify()
         self._result = self.compute() | {"label_rows": sorted(self.label_rows)}
         return ""
+
+    def _start_from_borrowed(self) -> None:
+        """A structure's file has rounded it, so that it would not find its label."""
+        if (index := self.loop.reference.source.index).calls.total() == index.rows:
+            return
+        borrowed = [e.frame.atoms for e in index.store.labels() if e.query.purpose == "borrowed"]
+        for atoms, other in product(self.structures, borrowed):
+            if not compare_atoms(atoms, other, _ROUNDING, {"initial_magmoms", "initial_charges"}):
+                atoms.positions, atoms.cell = other.positions, other.cell.copy()
 
     def _finish(self, reason: str) -> Result:
         """Nothing that happens in the closing fit touches the result."""
