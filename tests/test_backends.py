@@ -41,6 +41,7 @@ def test_the_graph_holds_the_pairs_that_ase_finds(seed, pbc):
     assert torch.equal(mirrored[lengths < 5], -graph.vectors[lengths < 5])
 
 
+@pytest.mark.slow
 def test_new_weights_elements_and_sizes_need_no_compile(model_file, tmp_path, monkeypatch):
     NNPCalculator(model_file, backend="compiled")
     monkeypatch.setenv("CXX", "no-such-compiler")
@@ -58,7 +59,7 @@ def test_new_weights_elements_and_sizes_need_no_compile(model_file, tmp_path, mo
         np.testing.assert_allclose(compiled.get_forces(atoms), eager.get_forces(atoms), atol=1e-4)
 
 
-@pytest.mark.parametrize("backend", ["native", "compiled"])
+@pytest.mark.parametrize("backend", ["native", pytest.param("compiled", marks=pytest.mark.slow)])
 def test_a_damaged_cache_is_thrown_away(model_file, tmp_path, monkeypatch, caplog, backend):
     ready = nnp_uq.precompile(backend=backend)[-1 if backend == "native" else 0]
     if backend == "native":
@@ -84,6 +85,7 @@ def test_auto_starts_no_compile_for_a_short_job(model_file, empty_cache):
     assert not empty_cache.exists()
 
 
+@pytest.mark.slow
 def test_auto_moves_to_a_program_that_arrives_later(model_file, tmp_path, monkeypatch):
     ready = nnp_uq.precompile(backend="compiled")[0]
     monkeypatch.setenv("NNP_UQ_CACHE", str(tmp_path))

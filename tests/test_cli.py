@@ -110,6 +110,7 @@ READY = sorted(filter(runs_without_a_program, ROOT.glob("calculators/*.yaml")))
 
 
 @pytest.mark.parametrize("path", READY, ids=lambda p: p.name)
+@pytest.mark.slow
 def test_ready_references_pull_a_stretched_bond_together(path):
     atoms = molecule("H2")
     atoms.set_distance(0, 1, 1.0)

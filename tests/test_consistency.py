@@ -14,6 +14,7 @@ from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import ReferenceFailed
 from nnp_uq.reference.asking import ask
 from nnp_uq.reference.consistency import ForceCheck
+from tests.manual import ROOT
 from tests.systems import cluster, crystal
 
 
@@ -71,15 +72,15 @@ def test_one_wrong_energy_is_not_held_against_the_reference():
 
 
 def test_gradients_stop_a_command_which_goes_on_once_they_are_mended(tmp_path, monkeypatch):
-    copies, store = [cluster(0, 0), *rattled_copies(cluster(0, 0), 0)][:8], tmp_path / "labels.db"
+    copies, store = [cluster(0, 0), *rattled_copies(cluster(0, 0), 0)][:12], tmp_path / "labels.db"
     ase.io.write(tmp_path / "few.xyz", copies[:3])
     ase.io.write(tmp_path / "all.xyz", copies)
     nnp_uq.label(tmp_path / "few.xyz", store, Misread())
     with pytest.raises(ReferenceFailed, match="seems to return gradients"):
         nnp_uq.label(tmp_path / "all.xyz", store, Misread())
-    assert 3 < len(LabelStore(store)) < 8 and not LabelStore(store).frames()
+    assert 3 < len(LabelStore(store)) < 12 and not LabelStore(store).frames()
     monkeypatch.setattr(Misread, "factor", 1.0)
-    assert nnp_uq.label(tmp_path / "all.xyz", store, Misread()).computed == 8
+    assert nnp_uq.label(tmp_path / "all.xyz", store, Misread()).computed == 12
 
 
 def test_gradients_give_no_frequencies(tmp_path, monkeypatch):
@@ -88,3 +89,10 @@ def test_gradients_give_no_frequencies(tmp_path, monkeypatch):
     (tmp_path / "misread.yaml").write_text(f"calculator: {__name__}.Misread")
     with pytest.raises(ReferenceFailed, match="seems to return gradients"):
         nnp_uq.vibrations("start.xyz", "run", reference="misread.yaml", learning={"steps": 5})
+
+
+def test_labels_at_a_minimum_and_at_its_saddle_accuse_no_reference(tmp_path):
+    """The forces vanish at both, so they foretell nothing of the barrier."""
+    ends = (ROOT / f"examples/{name}.xyz" for name in ("ammonia", "ammonia-inverted"))
+    found = nnp_uq.neb(*ends, tmp_path, reference=TBLite(verbosity=0), learn=False)
+    assert found.barrier == pytest.approx(0.265, abs=0.003)

@@ -98,6 +98,7 @@ def scheduler(tmp_path):
             process.wait()
 
 
+@pytest.mark.slow
 def test_killing_a_worker_mid_label_loses_and_repeats_none(tmp_path, scheduler):
     witness, pool = Witness(tmp_path, seconds=2.0), write_pool(tmp_path, 5)
     flags = ["--reference", witness.reference, "--scheduler", scheduler]
@@ -114,6 +115,7 @@ def test_killing_a_worker_mid_label_loses_and_repeats_none(tmp_path, scheduler):
     assert is_gone(victim["pid"])
 
 
+@pytest.mark.slow
 def test_killing_the_driver_mid_round_loses_and_repeats_none(tmp_path, scheduler, emt_model_file):
     witness, labels = Witness(tmp_path, seconds=0.7), tmp_path / "run/labels.db"
     settings = {"structures": [str(write_pool(tmp_path, 1))], "model": str(emt_model_file)}
@@ -181,5 +183,5 @@ def test_batch_jobs_are_submitted_and_cancelled(tmp_path, monkeypatch):
     result = nnp_uq.label(write_pool(tmp_path, 2), "l.db", witness.reference, cluster=cluster)
     assert result.computed == 2 and {e["threads"] for e in witness.events("ended")} == {"3"}
     job = (tmp_path / "job.sh").read_text()
-    assert "--cpus-per-task=3" in job and "tls://127.0.0.1" in job
+    assert "--ntasks=3" in job and "tls://127.0.0.1" in job
     wait_until(lambda: is_gone(int((tmp_path / "job.id").read_text())), seconds=20)

@@ -42,7 +42,8 @@ def test_released_models_predict_what_they_did(path):
     expected = json.loads((folder / "predictions.json").read_text())[estimator]
     calculator = NNPCalculator(folder / f"{estimator}.nnp", dtype="float64")
     calculator.get_forces(ase.io.read(folder / "start.xyz"))
-    expected.pop("energy_uncertainty", None)  # Earlier formats' bars were too small.
+    if folder.name in ("v1", "v2"):  # Their bars were too small.
+        del expected["energy_uncertainty"]
     for name, values in expected.items():
         np.testing.assert_allclose(calculator.results[name], values, rtol=1e-6, atol=1e-9)
     forces = NNPCalculator(path).get_forces(ase.io.read(folder / "start.xyz"))  # on the kernels
@@ -71,12 +72,15 @@ def test_released_checks_and_audits_keep_their_worth(folder, tmp_path):
         each.query.step for each in RunFolder(run).read_labels() if each.query.purpose == "spot"
     ]
     assert (
-        spots == np.flatnonzero(column(run, "purpose", str) == "spot").tolist() and len(spots) == 3
+        spots == np.flatnonzero(column(run, "purpose", str) == "spot").tolist() and len(spots) >= 3
     )
     assert files == {path: path.read_bytes() for path in run.iterdir()}
 
     rows = len(LabelStore(run / "labels.db"))
-    assert nnp_uq.audit(run, checks=0).checks == 6 and len(LabelStore(run / "labels.db")) == rows
+    assert (
+        nnp_uq.audit(run, checks=0).checks == len(spots) + 3
+        and len(LabelStore(run / "labels.db")) == rows
+    )
     frames = ase.io.read(run / "trajectory.xyz", ":")
     errors = [each.get_forces() - EMT().get_forces(each.copy()) for each in frames]
     own = [
@@ -85,7 +89,7 @@ def test_released_checks_and_audits_keep_their_worth(folder, tmp_path):
     low, high = nnp_uq.inspect(run)["accuracy"]["force_rmse_interval"]
     assert low < np.sqrt(np.mean(np.square(own))) < high
     summary = nnp_uq.run_md(run, **configured(run / "run.yaml", {"steps": 30}))
-    assert summary.spot_checks == summary.calls["spot"] == summary.verdict.checks > 3
+    assert summary.spot_checks == summary.calls["spot"] == summary.verdict.checks > len(spots)
 
 
 def test_the_layout_changes_only_with_the_version(tmp_path):

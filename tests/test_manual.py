@@ -22,6 +22,7 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_readme_and_the_results_that_follow_its_run(data_file, unseen_file):
     Path("data.xyz").symlink_to(data_file)
     Path("test.xyz").symlink_to(unseen_file)
@@ -50,6 +51,7 @@ def test_the_tutorial_of_a_solid():
     assert ase.io.read("to-label.xyz", ":")
 
 
+@pytest.mark.slow
 def test_the_tutorial_of_a_vacancy():
     follow("docs/regions.md")
     perfect = bulk("Cu", a=3.59, cubic=True) * 3

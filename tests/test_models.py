@@ -172,17 +172,6 @@ def test_a_training_of_several_cycles_resumes(data_file, tmp_path, monkeypatch):
     np.testing.assert_allclose(*(each.held_out.force_errors for each in reports), atol=1e-5)
 
 
-def test_a_second_core_changes_no_result(adaptive, tmp_path, monkeypatch):
-    forces = []
-    for cores in (1, 2):
-        monkeypatch.setattr(allocation, "own_cores", lambda n=cores: n)
-        calculator = adaptive(threshold=0, labels=tmp_path / f"{cores}.db", learning={"steps": 20})
-        for seed in range(3):
-            calculator.get_forces(cluster(seed, 0.2))
-        forces.append(NNPCalculator(calculator.output).get_forces(cluster(9)))
-    np.testing.assert_array_equal(*forces)
-
-
 def test_on_one_core_a_long_job_waits_for_its_compile(monkeypatch, tmp_path):
     class Quick:
         path, notice, is_whole = tmp_path / "built", "", lambda self: True

@@ -39,7 +39,7 @@ class Pulled(Calculator):
 
 def test_an_average_allows_for_correlation_and_shifts_to_the_reference(md, model_file, tmp_path):
     Atoms("Cu2", [(0, 0, 0), (0, 0, 2.3)]).write(tmp_path / "start.xyz")
-    md(model=model_file, steps=3000, interval=1, friction=0.05)
+    md(model=model_file, steps=3000, interval=1, friction=0.05, allow_extrapolation=True)
     run, found = tmp_path / "run", nnp_uq.average(tmp_path / "run", length, skip=100)
     values = [length(atoms) for atoms in ase.io.read(run / "trajectory.xyz", "100:")]
     assert (found.mean, found.frames) == (pytest.approx(np.mean(values)), 2901)
@@ -57,7 +57,7 @@ def test_an_average_allows_for_correlation_and_shifts_to_the_reference(md, model
 @pytest.mark.filterwarnings("ignore")
 def test_mdanalysis_gets_cell_time_velocities_and_uncertainty(md, cli, tmp_path):
     (crystal() * 3).write(tmp_path / "start.xyz")
-    md(integrator="npt", steps=60, temperature=900, pressure_damping=100)
+    md(integrator="npt", steps=60, temperature=900, pressure_damping=100, allow_extrapolation=True)
     cli("export", "run", "-o", "a.h5md")
     frames = ase.io.read(tmp_path / "run/trajectory.xyz", ":")
     universe = MDAnalysis.Universe.empty(len(frames[0])).load_new(str(tmp_path / "a.h5md"))

@@ -24,6 +24,7 @@ def hydrogen_crystal():
     return Atoms("H2", [(0, 0, 0), (0.6, 0.4, 0.3)], cell=cell, pbc=True)
 
 
+@pytest.mark.slow
 def test_periodic_forces_and_stress_are_the_free_energys_gradients():
     atoms, step = hydrogen_crystal(), 1e-3
     calculator = PySCFCalculator(**SMALL_CELL | {"xc": "pbe"}, kpts=(2, 1, 1), smearing=2.0)
@@ -123,6 +124,7 @@ def test_forces_on_a_breaking_bond_are_the_gradient(settings):
     assert forces == pytest.approx(numerical.item(), abs=5e-4)
 
 
+@pytest.mark.slow
 def test_a_homolysis_runs_through_the_hand_off(tmp_path):
     atoms = hydrogen(0.74)
     atoms.set_velocities([(0, 0, -2.6), (0, 0, 2.6)])

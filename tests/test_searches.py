@@ -239,4 +239,4 @@ def test_a_window_that_outlasts_the_time_is_abandoned(tmp_path, emt_model_file, 
     found = nnp_uq.profile(
         cluster(), tmp_path, reference=EMT(), model=emt_model_file, steps=10**6, **settings
     )
-    assert found.status == "paused" and not list(tmp_path.glob("stages/sampled*"))
+    assert "the time is up" in found.reason and not list(tmp_path.glob("stages/sampled*"))

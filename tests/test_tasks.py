@@ -227,6 +227,7 @@ class Spring(Calculator):
         self.results = {"energy": self.energy(length), "forces": np.array([pull, -pull])}
 
 
+@pytest.mark.slow
 def test_a_dimers_profile_is_its_energy_and_its_entropy(tmp_path):
     settings = {
         "coordinate": "distance 0 1",

@@ -101,6 +101,7 @@ def test_a_useless_teacher_costs_no_reference_call(adaptive, tmp_path, caplog, t
     assert calculator.reference_calls == 12 and load_model(calculator.output).base is None
 
 
+@pytest.mark.slow
 def test_a_model_teaches_in_rounds(model_file, tmp_path):
     ase.io.write(tmp_path / "start.xyz", cluster(spread=0.03))
     settings = {"structures": tmp_path / "start.xyz", "reference": "emt", "teacher": model_file}
@@ -140,6 +141,7 @@ def test_a_kill_loses_no_label_of_either_kind(run, tmp_path):
     assert column(run, "step", int).tolist() == list(range(last + 3))
 
 
+@pytest.mark.slow
 def test_a_few_dear_labels_and_many_cheap_ones_make_a_model(unseen_file, tmp_path, cli):
     cheap = data_set(100)
     for frame in cheap:

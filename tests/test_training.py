@@ -68,6 +68,7 @@ def test_the_loss_has_the_symmetries_of_the_energy(data_file, estimator):
 
 
 @pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.slow
 def test_the_compiled_step_is_autograds(data_file, count):
     gradient = Gradient(Potential(Architecture()))
     inputs = step_inputs(gradient, read_frames([data_file])[:count], torch.float32)

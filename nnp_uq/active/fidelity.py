@@ -134,7 +134,6 @@ class Fidelity:
                 fair = [each for each in new if each.row > earlier and not each.query.is_shaken]
                 learner.take(new, fair, self.source.system.level)
             self._is_behind = False
-        self.policy.familiar = learner.familiar_uncertainty()
 
     def _check_model(self) -> None:
         if (model := self.model) is not None:

@@ -33,7 +33,6 @@ from nnp_uq.training.alignment import Relabel
 log = logging.getLogger(__name__)
 
 _NOTHING = "nothing"
-_LATEST = 4  # frames that tell how sure a model is of what it has learned
 
 
 class Options(NamedTuple):
@@ -107,13 +106,6 @@ class Learner:
     def is_outdated(self) -> bool:
         """Whether another has saved the model since this one did."""
         return self.settings is not None and self._stamp != self._stamp_now()
-
-    def familiar_uncertainty(self) -> float:
-        """The largest uncertainty in a structure, for the best known of the latest learned."""
-        if self.evaluator is None or not self.is_calibrated:
-            return 0.0
-        latest = self.evaluator.predict_frames(self.evaluator.model.replay[-_LATEST:])
-        return min((float(each.epistemic.max()) for each in latest), default=0.0)
 
     @contextmanager
     def held(self, deadline: float = math.inf) -> Iterator[None]:

@@ -144,10 +144,8 @@ class Loop:
 
     def _take_base(self) -> bool:
         assert self.teacher is not None
-        learner = self.reference.learner
-        if is_new := learner.rebase(self.teacher.model, self.teacher.source.index.geometries):
-            self.reference.policy.familiar = learner.familiar_uncertainty()
-        return is_new
+        taught = self.teacher.source.index.geometries
+        return self.reference.learner.rebase(self.teacher.model, taught)
 
     def vet_teacher(self, *probes: Label) -> bool:
         """Whether it is kept, going by one or two of the reference's labels."""

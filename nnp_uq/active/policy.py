@@ -31,7 +31,6 @@ class Policy:
         if threshold is not None and tolerance is not None:
             raise InputError("give a threshold or a tolerance, not both")
         self.tolerance: float | None = None
-        self.familiar = 0.0  # the uncertainty that a model which learns has of what it has learned
         self._fixed, self._steering, self._wait = 0.0, Steering(), 0
         if threshold is None:
             self.aim_at(DEFAULT_TOLERANCE if tolerance is None else tolerance)
@@ -58,7 +57,7 @@ class Policy:
     def threshold(self) -> float:
         if self.tolerance is None:
             return self._fixed
-        return self._steering.threshold(self.tolerance, self.familiar)
+        return self._steering.threshold(self.tolerance)
 
     def decide(
         self,

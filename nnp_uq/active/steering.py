@@ -17,9 +17,6 @@ _WAITS_KEPT = 20
 # Ratios say little of uncertainties far above those that were scored. The threshold stays within
 # this factor of the largest, which counts as this share of the tolerance at least.
 _REACH, _NEGLIGIBLE = 2.0, 0.01
-# No label lowers an uncertainty below what learned structures still have, so bad scores leave the
-# threshold this far above that, though never above where it stood before any score.
-_ABOVE_FAMILIAR = 1.15
 
 
 class Steering:
@@ -28,7 +25,7 @@ class Steering:
     def __init__(self) -> None:
         self._logarithms: deque[float] = deque(maxlen=_SCORES_KEPT)
         self._waits = deque([_CALM_WAIT] * _WAITS_KEPT, maxlen=_WAITS_KEPT)
-        self._ratio = self._guessed_ratio = self._high_ratio()
+        self._ratio = self._high_ratio()
         self._first, self._scored = math.inf, 0.0  # uncertainties: the first step's; the largest
 
     def start(self, uncertainty: float) -> None:
@@ -46,12 +43,10 @@ class Steering:
             self._logarithms.append(math.log(max(error / uncertainty, 1.0)))
         self._ratio = self._high_ratio()
 
-    def threshold(self, tolerance: float, familiar: float = 0.0) -> float:
-        """`familiar` is the model's uncertainty on structures that it has learned."""
+    def threshold(self, tolerance: float) -> float:
         first = 0.0 if self._scored and self._first == math.inf else self._first
-        least = min(_ABOVE_FAMILIAR * familiar, tolerance / self._guessed_ratio)
         tested = max(first, self._scored, _NEGLIGIBLE * tolerance)
-        return min(max(tolerance / self._ratio, least), _REACH * tested)
+        return min(tolerance / self._ratio, _REACH * tested)
 
     def _high_ratio(self) -> float:
         seen, usual = np.array(self._logarithms), math.log(_USUAL_RATIO)

@@ -18,7 +18,7 @@ from nnp_uq.data.level import Level
 from nnp_uq.data.records import Region
 from nnp_uq.errors import TrainingError
 from nnp_uq.model.architecture import PRESETS, Preset
-from nnp_uq.model.estimators import CountedEvidence, LearnedEvidence
+from nnp_uq.model.estimators import CountedEvidence
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
@@ -39,8 +39,6 @@ log = logging.getLogger(__name__)
 _TRIALS_KEPT = 20
 _WARM_UP_STEPS = 10
 _TRAINING_SHARE = 0.8  # of the time, where that is limited
-# With more frames than this the rate falls: a short update cannot settle what a high one stirs up.
-_FEW = 12
 # Several labels at once get more steps than one, up to this many times.
 _MAX_EFFORT = 10
 # A frame that overfills a batch teaches more in a step, and gets fewer, down to this share.
@@ -266,7 +264,6 @@ class Updater:
         random: np.random.Generator,
     ) -> None:
         newest, everything = shuffled(fresh, random), shuffled(old + fresh, random)
-        rate = min(self._rate, self.settings.rate * (_FEW / max(len(old), _FEW)) ** (1 / 3))
         started = time.monotonic()
         # A share is left for the evidence, and the rate falls to zero by the end of the rest.
         allowed = _TRAINING_SHARE * (self._deadline - started) / len(self._trainers)
@@ -277,7 +274,7 @@ class Updater:
             batch = [next(newest)] if step % 2 == 0 else []
             if (room := self.settings.batch_atoms - sum(example.size for example in batch)) > 0:
                 batch += take(everything, room)
-            trainer.step(batch, rate * min((step + 1) / _WARM_UP_STEPS, 1 - done))
+            trainer.step(batch, self._rate * min((step + 1) / _WARM_UP_STEPS, 1 - done))
 
     def _errors(self, model: Model, new: Sequence[Frame]) -> Errors:
         watched = (spread(model.replay, _WATCHED), spread(model.held_out, _WATCHED), new)
@@ -297,9 +294,6 @@ class Updater:
 
 
 def _merged(trainer: Trainer, member: Potential) -> Potential:
-    """The trained weights, with the member's own estimator."""
-    merged = copy.deepcopy(member)
-    merged.network.load_state_dict(trainer.potential.network.state_dict())
-    if isinstance(merged.estimator, LearnedEvidence):  # That one is trained too.
-        merged.estimator.load_state_dict(trainer.potential.estimator.state_dict())
+    """The trained weights, with the member's own evidence."""
+    (merged := copy.deepcopy(member)).load_state_dict(trainer.parts, strict=False)
     return merged

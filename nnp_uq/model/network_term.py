@@ -32,13 +32,8 @@ class NetworkTerm:
 
     def reported(self, pairs: Pairs, laws: Sequence[Any], forces: Sequence[Any]) -> Reported:
         """From each member's (ν, α, β) and forces. This is the one place where that is done."""
-        nu, alpha, beta = laws[0]
+        nu, alpha, beta = laws[0] if len(laws) == 1 else _of_ensemble(laws, forces)
         variance = beta / (alpha - 1)
-        if (members := len(laws)) > 1:  # The epistemic variance is that of their forces.
-            variance = sum(b / (a - 1) for _, a, b in laws) / members
-            alpha, mean = sum(a for _, a, _ in laws) / members, sum(forces) / members
-            spread = sum(((own - mean) ** 2).mean(-1) for own in forces) / (members - 1)
-            nu, beta = variance / (spread + _LEAST_VARIANCE), variance * (alpha - 1)
         if self.spacing is not None:
             nu = nu / self.spacing.novelty(pairs, self.shape.cutoff)
         uncalibrated = (variance / nu) ** 0.5
@@ -46,3 +41,12 @@ class NetworkTerm:
         if self.is_updated:
             nu = nu.clip(max=_MOST_EVIDENCE)
         return Reported(nu, alpha, beta, (variance / nu) ** 0.5, variance**0.5, uncalibrated)
+
+
+def _of_ensemble(laws: Sequence[Any], forces: Sequence[Any]) -> tuple[Any, Any, Any]:
+    """Its epistemic variance is that of the members' forces."""
+    members = len(laws)
+    variance = sum(b / (a - 1) for _, a, b in laws) / members
+    alpha, mean = sum(a for _, a, _ in laws) / members, sum(forces) / members
+    spread = sum(((own - mean) ** 2).mean(-1) for own in forces) / (members - 1)
+    return variance / (spread + _LEAST_VARIANCE), alpha, variance * (alpha - 1)

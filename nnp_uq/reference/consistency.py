@@ -17,6 +17,7 @@ _NOISE = 0.005  # eV: a smaller change in energy may be an SCF's own error
 # A bond's stiffness changes by its own size within about this many Å. That limits the trapezoid
 # rule, which is exact for springs.
 _HARMONIC_LENGTH = 0.5
+_STIFFNESS = 10.0  # eV/Å², between that of an angle and that of a bond
 _PULAY_STRESS = 0.05  # eV/Å³: what a stress may lack at a low cutoff of plane waves
 # No two units in use are closer: eV/bohr and eV/Å differ by 1.9.
 _FACTOR = 1.5
@@ -72,6 +73,10 @@ def _compared(rows: tuple[int, int], one: Frame, other: Frame, pulay_stress: flo
     moves = np.linalg.norm(step.moves, axis=1)
     curvatures = np.linalg.norm(np.asarray(other.forces) - one.forces, axis=1) * moves
     error = float(np.linalg.norm(curvatures * moves)) / _HARMONIC_LENGTH
+    # Across a barrier the forces at the ends can be alike, and say nothing of the way between.
+    hidden = _STIFFNESS * float(np.linalg.norm(moves**3)) / _HARMONIC_LENGTH
+    if max(abs(change), abs(foretold)) <= hidden:
+        return None
     # A stress is the less exact, as plane waves change with the cell.
     if abs(change) < _NOISE + abs(step.by_stress) or abs(foretold) <= error:
         return None

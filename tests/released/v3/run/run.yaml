@@ -1,0 +1,70 @@
+format_version: 3
+command: md
+steps: 3
+temperature: 500.0
+final_temperature: null
+ramp_steps: null
+timestep: 4.0
+integrator: nose-hoover
+friction: 0.01
+damping: 100.0
+pressure: null
+pressure_damping: 1000.0
+max_temperature: null
+region_atoms: null
+region_kind: auto
+ion_charges: {}
+radical_spins: {}
+energy_key: null
+forces_key: null
+stress_key: null
+virial_key: null
+multiplicity_key: null
+length_unit: null
+energy_unit: null
+forces_unit: null
+stress_unit: null
+types: null
+reference:
+  calculator: ase.calculators.emt.EMT
+  arguments: {}
+  level: null
+  reads_spin_as: null
+teacher: null
+model: ../counted.nnp
+start_from: null
+replay: []
+charge: null
+spin: null
+max_calls: null
+minutes: null
+label_minutes: null
+learning:
+  rate: 0.005
+  weight_decay: 0.015
+  batch_atoms: 56
+  energy_weight: 0.5
+  stress_weight: 0.2
+  regulariser: 0.1
+  spectral_bound: 6.0
+  steps: 3
+  replay_frames: 512
+  preset: default
+seed: 0
+backend: eager
+device: auto
+tolerance: null
+threshold: 0.0
+spot_checks: 0.0
+learn: true
+max_handoff_share: 0.9
+interval: 1
+dtype: float32
+structure: ../start.xyz
+restraints: null
+workers: 1
+allow_extrapolation: false
+inputs:
+  structure: 7d01ebd165bcecf2f0059e3aab2386641fdc3c5505e583a20ff4eef24c51fe02
+  model: a183f5d6b807676d0967be1b45fff5ed7fe7e1a87207cf5efc7c2dd0ea78736b
+  start_from: null
