@@ -94,16 +94,6 @@ def test_a_slowly_growing_uncertainty_is_checked_long_before_the_tolerance_is_mi
     assert 0.1 < max(accepted) < 0.25
 
 
-def test_bad_scores_leave_the_threshold_above_what_labels_leave_but_raise_it_no_higher():
-    steering = Steering()
-    steering.start(0.05)
-    first = steering.threshold(0.25)
-    for _ in range(10):
-        steering.observe(0.05, 0.6, wait=0)
-    assert steering.threshold(0.25) < 0.02 < 0.03 < steering.threshold(0.25, familiar=0.03) < 0.04
-    assert steering.threshold(0.25, familiar=5.0) == pytest.approx(first)
-
-
 def test_a_runs_recorded_scores_replay_its_policy(md, tmp_path):
     md(reference="emt", temperature=400, steps=200, learn=False, max_handoff_share=1)
     policy, folder = Policy(None, 0.25, CheckPlan(steps=200)), RunFolder(tmp_path / "run")

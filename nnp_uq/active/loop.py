@@ -33,7 +33,7 @@ class Step(NamedTuple):
     prediction: Prediction | None  # None for what the model has never met
     label: Label | None = None  # of the whole structure: the step then takes its results
     check: Label | None = None  # of a random region
-    jump: float = 0.0  # eV that learning has added to the energy, other than to the label's
+    jump: float = 0.0  # eV that learning has added to the energy
 
 
 class Loop:
@@ -64,7 +64,8 @@ class Loop:
                 prediction, jump = _renewed(fidelity, atoms, prediction, jump)
             uncertainty = fidelity.uncertainty(prediction, atoms)
             decision = fidelity.policy.decide(number, uncertainty, lot(geometry), ceiling, purpose)
-            if decision.purpose is None and source.index.find(atoms, geometry) is None:
+            is_labelled = scope.is_whole and source.index.find(atoms, geometry) is not None
+            if decision.purpose is None and not is_labelled:
                 return Step(decision._replace(purpose=handed_off), prediction, jump=jump)
             if decision.purpose == "handoff" and not (scope.is_whole or fidelity.learner.settings):
                 raise InputError("the box is too uncertain, and regions help only by learning")

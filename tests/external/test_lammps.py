@@ -10,6 +10,7 @@ from ase.build import bulk, fcc100
 
 import nnp_uq
 from nnp_uq.calculators import NNPCalculator
+from nnp_uq.data.pairs import find_pairs
 from nnp_uq.model.file import load_model
 from tests import systems
 from tests.external import lammps
@@ -63,6 +64,13 @@ def assert_as_in_ase(model, atoms, ranks, before=""):
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_a_triclinic_cell_is_as_in_ase(ranks):
     assert len(assert_as_in_ase(RELEASED / "v2/spaced.nnp", triclinic(), ranks)) == ranks
+
+
+def test_atoms_within_the_wall_are_as_in_ase_across_the_box(model_file):
+    atoms = triclinic()
+    atoms.set_distance(0, len(atoms) - 1, 1.95, fix=0, mic=True)
+    assert load_model(model_file).wall.contacts(find_pairs(atoms, 5.0)) is not None
+    assert_as_in_ase(model_file, atoms, 2)
 
 
 @pytest.mark.parametrize(
