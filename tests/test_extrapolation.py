@@ -53,7 +53,7 @@ def test_oxygens_repel_in_a_model_that_never_saw_two(tmp_path):
         other = Atoms(water.numbers, water.positions[:, [1, 0, 2]] * -1 + (0, 0, distance))
         energies.append(calculator.get_potential_energy(water + other))
     assert (np.diff(energies[1:]) > 0).all()
-    assert 10 < energies[9] - energies[0] < 30  # At 1.2 Å, xtb has 17.7 eV.
+    assert 1 / 2 < (energies[9] - energies[0]) / 17.7 < 2  # as xtb has at 1.2 Å, in eV
 
 
 def test_the_wall_leaves_every_label_alone(model_file):

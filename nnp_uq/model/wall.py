@@ -66,9 +66,10 @@ class Wall:
         return float(self._squared_onsets.max())
 
     def contacts(self, pairs: Pairs) -> Contacts | None:
-        """With b the bond length and u = b²/r² − b²/onset², the energy is height × u³/(1 + u)^2.5.
+        """With b the bond length and u = b²/r² − b²/onset², the energy is height × u³/(1 + u)^1.5.
 
-        It starts softly for a contact and steeply for a bond, and ends as 1/r.
+        It starts softly for a contact and steeply for a bond. It ends as 1/r³, since a network
+        can attract by hundreds of eV/Å at half a bond length.
         """
         numbers, first, second, vectors = pairs
         squared = np.einsum("pi,pi->p", vectors, vectors)
@@ -80,7 +81,7 @@ class Wall:
         first, second, squared = first[within], second[within], squared[within]
         bonds = _BONDS[numbers[first], numbers[second]] ** 2
         depths = bonds / squared - bonds / onsets[is_within]
-        energies = _HEIGHT * depths**3 / (1 + depths) ** 2.5
-        by_depth = _HEIGHT * depths**2 * (3 + depths / 2) / (1 + depths) ** 3.5
+        energies = _HEIGHT * depths**3 / (1 + depths) ** 1.5
+        by_depth = _HEIGHT * depths**2 * (3 + 1.5 * depths) / (1 + depths) ** 2.5
         slopes = (-2 * by_depth * bonds / squared**2)[:, None] * vectors[within]
         return Contacts(first, second, vectors[within], energies, slopes)
