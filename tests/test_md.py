@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from ase.build import molecule
 from ase.calculators.emt import EMT
-from ase.constraints import FixAtoms, Hookean
+from ase.constraints import FixAtoms, FixBondLength, Hookean
 
 import nnp_uq
 from nnp_uq.data.store import LabelStore, fingerprint
@@ -202,3 +202,12 @@ def test_a_frame_reads_back_as_if_ase_had_written_it(system):
     np.testing.assert_equal(ours.arrays, theirs.arrays)
     np.testing.assert_equal(ours.calc.results, theirs.calc.results)
     assert repr(ours.constraints) == repr(theirs.constraints) != "[]"
+
+
+def test_a_constraint_that_the_trajectory_cannot_hold_is_named(md, tmp_path, caplog):
+    (atoms := cluster(spread=0.03)).set_constraint(FixBondLength(0, 1))
+    atoms.write(tmp_path / "start.traj")
+    md(structure=tmp_path / "start.traj", steps=5)
+    last = ase.io.read(tmp_path / "run/trajectory.xyz")
+    assert last.get_distance(0, 1) == pytest.approx(atoms.get_distance(0, 1), abs=1e-6)
+    assert "FixBondLengths, which trajectory.xyz cannot hold" in caplog.text

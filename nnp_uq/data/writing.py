@@ -12,6 +12,7 @@ from typing import Any
 import ase.io
 import numpy as np
 from ase import Atoms
+from ase.constraints import FixAtoms, FixCartesian
 from ase.io.extxyz import key_val_dict_to_str
 from ase.spacegroup import Spacegroup
 from ase.stress import voigt_6_to_full_3x3_stress
@@ -28,6 +29,13 @@ _HEADER_KEYS = ("lattice", "properties", "pbc", "")
 def check_xyz_name(path: PathLike) -> None:
     if Path(path).suffix.lower() not in (".xyz", ".extxyz"):
         raise InputError(f"{path} is written as extended XYZ, so end it in .xyz")
+
+
+def unwritten_constraints(atoms: Atoms) -> set[type]:
+    """The kinds that extended XYZ cannot hold."""
+    return {
+        type(each) for each in atoms.constraints if not isinstance(each, FixAtoms | FixCartesian)
+    }
 
 
 def to_extxyz(atoms: Atoms, results: Mapping[str, Any] | None = None) -> str:

@@ -15,6 +15,7 @@ from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.restraints import Restraint
 from nnp_uq.data.state import State, declare
 from nnp_uq.data.structures import read_structures, starting_point
+from nnp_uq.data.writing import unwritten_constraints
 from nnp_uq.dynamics.integrators import Dynamics, check_structure
 from nnp_uq.errors import InputError
 from nnp_uq.executors.settings import ExecutorSettings
@@ -52,6 +53,11 @@ def _start_structure(settings: MDSettings) -> Atoms:
     if len(structures) > 1:
         log.warning("%s has %d frames: starting from the last", settings.structure, len(structures))
     atoms = starting_point(structures[-1])
+    if lost := sorted(kind.__name__ for kind in unwritten_constraints(atoms)):
+        log.warning(
+            "The run obeys %s, which trajectory.xyz cannot hold: set that again on a frame from it",
+            " and ".join(lost),
+        )
     with naming(str(settings.structure)):
         declare(atoms, State(settings.charge, settings.spin))
         find_pairs(atoms, cutoff=1.0)

@@ -7,9 +7,8 @@ from pathlib import Path
 import ase.constraints
 import ase.io
 from ase import Atoms
-from ase.constraints import FixAtoms, FixCartesian
 
-from nnp_uq.data.writing import to_extxyz
+from nnp_uq.data.writing import to_extxyz, unwritten_constraints
 from nnp_uq.files import replacing, write_text
 
 log = logging.getLogger(__name__)
@@ -20,7 +19,7 @@ def save_structures(path: Path, frames: Sequence[Atoms]) -> list[str]:
     write_text(path, "".join(map(to_extxyz, frames)))
     kinds = {type(each) for each in frames[0].constraints}
     known = {kind for kind in kinds if getattr(ase.constraints, kind.__name__, None) is kind}
-    lost = {kind for kind in kinds if not issubclass(kind, FixAtoms | FixCartesian)}
+    lost = unwritten_constraints(frames[0])
     warnings, other = [], path.with_suffix(".traj")
     if lost & known:
         with replacing(other) as scratch, ase.io.Trajectory(scratch, "w") as trajectory:
