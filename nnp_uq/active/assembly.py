@@ -22,6 +22,7 @@ from nnp_uq.active.verification import Import
 from nnp_uq.data.store import teachers_file
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
+from nnp_uq.model.coulomb import LongRange
 from nnp_uq.model.file import load_model
 from nnp_uq.reference.naming import Reference
 
@@ -43,6 +44,7 @@ class Recipe(NamedTuple):
     state: tuple[int | None, int | None] = (None, None)  # the charge and spin that were asked for
     label_minutes: float | None = None
     kelvin: float | None = None  # at which a teacher explores
+    long_range: LongRange = "auto"
 
     def loop(self, policy: Policy | None = None) -> Loop:
         """Nothing is written yet. Without a policy, no step is checked at random."""
@@ -74,4 +76,5 @@ class Recipe(NamedTuple):
 
     def _learner(self, output: Path, imports: Sequence[Import], is_base: bool) -> Learner:
         common = self.learning, self.options, self.seed
-        return Learner(self.model, output, *common, imports, self.start_from, is_base)
+        own = imports, self.start_from, is_base, self.long_range
+        return Learner(self.model, output, *common, *own)

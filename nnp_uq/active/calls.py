@@ -14,9 +14,9 @@ from functools import partial
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
-from nnp_uq.data.compositions import own_state
 from nnp_uq.data.records import Answer
 from nnp_uq.data.rows import fingerprint
+from nnp_uq.data.state import own_state
 from nnp_uq.errors import InputError
 from nnp_uq.executors.child import Failure
 from nnp_uq.executors.choice import open_executor

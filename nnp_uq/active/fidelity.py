@@ -21,6 +21,7 @@ from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Label, Query
 from nnp_uq.data.rows import Entry
+from nnp_uq.data.state import own_state
 from nnp_uq.model.model import Model
 from nnp_uq.reference.sanity import Expectation
 
@@ -97,7 +98,12 @@ class Fidelity:
             return None
         if self.foreseen and self.foreseen[0] is atoms and self.foreseen[1] is self.model:
             return self.foreseen[2]
-        return self.evaluator.predict_known(atoms)
+        return self.evaluator.predict_known(atoms, self.charge(atoms))
+
+    def charge(self, atoms: Atoms) -> int:
+        """The method may have one of its own, but not for a box that it is never shown."""
+        is_whole = self.scope.of(atoms).is_whole
+        return (self.source.system.state(atoms) if is_whole else own_state(atoms)).charge or 0
 
     def with_forecast(self, query: Query) -> Query:
         prediction = self.predict(query.atoms)

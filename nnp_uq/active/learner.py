@@ -18,17 +18,20 @@ from nnp_uq.active.verification import Import, verified, with_replay
 from nnp_uq.backends.evaluator import Evaluator, check_options
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data import unwrapped
-from nnp_uq.data.compositions import formula_of, with_states_of
+from nnp_uq.data.compositions import formula_of, with_states_of, without
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.level import Level
 from nnp_uq.data.records import Label, Region
+from nnp_uq.data.rows import identity
 from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, check_output, exclusive
+from nnp_uq.model.coulomb import LongRange
 from nnp_uq.model.file import load_model, save_model
 from nnp_uq.model.model import Model
 from nnp_uq.reference.levels import needs_test
 from nnp_uq.training.alignment import Relabel
+from nnp_uq.training.long_range import for_run
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +58,7 @@ class Learner:
         imports: Sequence[Import] = (),
         start_from: PathLike | None = None,
         is_base: bool = False,
+        long_range: LongRange = "auto",
     ) -> None:
         """One that `is_base` takes the base of the model in `source`."""
         check_options(*options)
@@ -67,6 +71,7 @@ class Learner:
         self._is_held, self._deadline = False, math.inf
         self._updater: Updater | None = None
         self._imports, self._extra = imports, list[Frame]()
+        self._long_range: LongRange = long_range
         self.may_lack_calibration, self._stamp = source is not None, self._stamp_now()
         model = None if source is None else load_model(source)
         model = model and (model.base if is_base else model)
@@ -78,6 +83,7 @@ class Learner:
         if model is not None and source == output:  # It is opened again, to be mended.
             self._ancestor = model.history.ancestor or self._ancestor
         if (model := self._descendant() or model) is not None:
+            model = for_run(model, long_range, learns=settings is not None)
             self.evaluator = Evaluator(model, *options)
             for frame in (frame for each in imports for frame in each.frames):
                 with naming(frame.origin):
@@ -155,7 +161,14 @@ class Learner:
         assert self.settings is not None
         start, hardware = self.base or self._weights, self._options[:2]
         return untrained_model(
-            frames, self.settings, level, self.seed, start, bool(self.base), *hardware
+            frames,
+            self.settings,
+            level,
+            self._long_range,
+            self.seed,
+            start,
+            bool(self.base),
+            *hardware,
         )
 
     def rebase(self, base: Model | None, taught: Container[str]) -> bool:
@@ -199,8 +212,8 @@ class Learner:
         """
         if (model := self.model) is None:
             return
-        seen = {fingerprint(f.atoms) for f in (*model.replay, *model.held_out)}
-        unseen = {name: f for f in frames if (name := fingerprint(f.atoms)) not in seen}
+        seen = set(map(identity, (*model.replay, *model.held_out)))
+        unseen = {name: f for f in frames if (name := identity(f)) not in seen}
         if not (new := list(unseen.values())):
             return
         model = replace(model, states=with_states_of(new, model.states or {}, "the model"))
@@ -230,8 +243,7 @@ class Learner:
         with self._timed():
             model = self._ready().relearned(self.model, wrong)
             left = [*model.replay, *model.held_out]
-            gone = _formulas(wrong) - _formulas(left)
-            states = {name: s for name, s in (model.states or {}).items() if name not in gone}
+            states = without(model.states or {}, _species(wrong) - _species(left))
             level = unwrapped.cleared(model.level, [frame.atoms for frame in left])
             self._keep(replace(model, states=states, level=level))
 
@@ -295,5 +307,5 @@ def _result(frame: Frame) -> tuple[str, float | None, bytes]:
     return fingerprint(frame.atoms), frame.energy, np.asarray(frame.forces, float).tobytes()
 
 
-def _formulas(frames: Sequence[Frame]) -> set[str]:
-    return {formula_of(frame.atoms.numbers) for frame in frames}
+def _species(frames: Sequence[Frame]) -> set[tuple[str, int]]:
+    return {(formula_of(frame.atoms.numbers), frame.charge) for frame in frames}

@@ -64,7 +64,7 @@ class Loop:
                 prediction, jump = _renewed(fidelity, atoms, prediction, jump)
             uncertainty = fidelity.uncertainty(prediction, atoms)
             decision = fidelity.policy.decide(number, uncertainty, lot(geometry), ceiling, purpose)
-            is_labelled = scope.is_whole and source.index.find(atoms, geometry) is not None
+            is_labelled = scope.is_whole and source.find(atoms, geometry) is not None
             if decision.purpose is None and not is_labelled:
                 return Step(decision._replace(purpose=handed_off), prediction, jump=jump)
             if decision.purpose == "handoff" and not (scope.is_whole or fidelity.learner.settings):

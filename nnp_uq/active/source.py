@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ase import Atoms
+
 from nnp_uq.active.calls import Caller
 from nnp_uq.active.store_index import StoreIndex
 from nnp_uq.active.system import System
@@ -13,6 +15,7 @@ from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import check_same_level
 from nnp_uq.data.records import Label, Miss, Query
 from nnp_uq.data.rows import fingerprint
+from nnp_uq.data.state import own_state
 from nnp_uq.data.store import LabelStore
 from nnp_uq.executors.child import Failure
 from nnp_uq.reference.sanity import Expectation
@@ -63,10 +66,16 @@ class Source:
     def borrow(self, store: LabelStore) -> None:
         """Copy the labels that another store has in use. They count as no calls."""
         for label in store.labels():
-            is_new = fingerprint(label.frame.atoms) not in self.index.geometries
+            is_new = not self.index.store.holds(label.frame)
             if is_new and label.is_in_use and label.query.purpose != "check":
                 query = Query(label.query.atoms, "borrowed", region=label.query.region)
                 self.index.add(replace(label, query=query, miss=None))
+
+    def find(self, atoms: Atoms, geometry: str | None = None) -> Label | None:
+        """The label in use for this very structure, in the state that the method would give it."""
+        if (geometry or fingerprint(atoms)) not in self.index.geometries:
+            return None
+        return self.index.store.find(atoms, self.system.state(atoms).charge or 0)
 
     def label_one(self, query: Query) -> Label:
         ((_, result),) = self.label([query])
@@ -83,11 +92,11 @@ class Source:
         twins: dict[object, list[int]] = {}
         for place, query in enumerate(queries):
             geometry = fingerprint(query.atoms)
-            if (stored := self.index.find(query.atoms, geometry)) is not None:
+            if (stored := self.find(query.atoms, geometry)) is not None:
                 yield place, stored
             else:
                 moments = query.atoms.get_initial_magnetic_moments().tobytes()
-                twins.setdefault((geometry, moments), []).append(place)
+                twins.setdefault((geometry, moments, own_state(query.atoms)), []).append(place)
         groups = list(twins.values())
         new = [queries[own[0]] for own in groups]
         self.index.check_cells([Frame(q.atoms, origin="") for q in new if q.purpose != "check"])

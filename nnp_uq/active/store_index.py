@@ -4,9 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from ase import Atoms
-
-from nnp_uq.data.compositions import check_one_state, formula_of
+from nnp_uq.data.compositions import check_one_spin, formula_of, including
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level
 from nnp_uq.data.peers import Peers
@@ -32,7 +30,7 @@ class StoreIndex:
         self.geometries: set[str] = set()
         self.durations: deque[float] = deque(maxlen=_DURATIONS_KEPT)
         self.calls: Counter[str] = Counter()
-        self.states: dict[str, State] = {}  # by formula
+        self.states: dict[str, tuple[State, ...]] = {}  # by formula
         self.withdrawn: set[int] = set()  # rows
         self._store: LabelStore | None = None
         self._stamp: object = None
@@ -65,9 +63,6 @@ class StoreIndex:
                 self.durations.append(entry.seconds)
             self.notice(entry)
 
-    def find(self, atoms: Atoms, geometry: str) -> Label | None:
-        return self.store.find(atoms) if geometry in self.geometries else None
-
     def entry(self, row: int | None) -> Entry | None:
         return None if row is None else self.store.entries(row - 1, 1)[0]
 
@@ -98,10 +93,12 @@ class StoreIndex:
         return labels
 
     def _check_room_for(self, label: Label) -> None:
-        """Refuse to put a label back beside another state of it, or beside its twin."""
+        """Refuse to put a label back beside another spin of it, or beside its twin."""
         atoms = label.frame.atoms
-        check_one_state(self.states, formula_of(atoms.numbers), label.answer.state, str(self.path))
-        if (rival := self.store.find(atoms)) is not None and rival.row != label.row:
+        check_one_spin(self.states, formula_of(atoms.numbers), label.answer.state, str(self.path))
+        if (
+            rival := self.store.find(atoms, label.frame.charge)
+        ) is not None and rival.row != label.row:
             raise InputError(
                 f"row {rival.row} is in use for the geometry of row {label.row}: exclude it first"
             )
@@ -125,4 +122,5 @@ class StoreIndex:
             if entry.standing != "good":
                 self.withdrawn.add(entry.row)
             elif entry.purpose != "check":  # A test of the level is never learned.
-                self.states[entry.formula] = entry.state
+                known = self.states.get(entry.formula, ())
+                self.states[entry.formula] = including(known, entry.state)

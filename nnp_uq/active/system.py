@@ -7,7 +7,7 @@ from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.active.store_index import StoreIndex
-from nnp_uq.data.compositions import States, check_one_state, declarations, formula_of
+from nnp_uq.data.compositions import States, check_one_spin, declarations, formula_of, including
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.level import Level, check_same_level
@@ -36,9 +36,9 @@ class System:
     """Refuses a structure that the reference cannot take, before any is labelled."""
 
     def __init__(self, reference: BaseCalculator, structures: Sequence[Frame]) -> None:
-        self._reference, self._states = reference, dict[str, State]()
+        self._reference, self._states = reference, dict[str, tuple[State, ...]]()
         self._declared: dict[str, State] = {}
-        self._last_state = b"", State()
+        self._last_state: tuple[object, State] = None, State()
         for frame in structures:
             with naming(frame.origin):
                 level, state = level_of(reference, frame.atoms), state_of(reference, frame.atoms)
@@ -46,8 +46,9 @@ class System:
                     self.level = level
                 check_same_level(self.level, level, structures[0].origin, "this frame")
                 formula = formula_of(frame.atoms.numbers)
-                check_one_state(self._states, formula, state, "another frame")
-            self._states[formula], self._declared[formula] = state, declared_state(frame.atoms)
+                check_one_spin(self._states, formula, state, "another frame")
+            self._states[formula] = including(self._states.get(formula, ()), state)
+            self._declared[formula] = declared_state(frame.atoms)
         self._cells = [frame for frame in structures if frame.atoms.pbc.any()]
         if self._cells:
             Peers(self.level).check(self._cells, "another frame")
@@ -59,8 +60,7 @@ class System:
     def check_learned(self, level: Level | None, states: States, frames: Sequence[Frame]) -> None:
         """Refuse a model of other labels. One without a level learns its states by a test."""
         if level is not None:
-            for formula, state in self._states.items():
-                check_one_state(states, formula, state, "the model")
+            self._check_spins(states, "the model")
         if self._cells:
             # Labels of unrecorded level may have had k-points that suited each cell.
             Peers(level, [frame.atoms for frame in frames]).check(self._cells, "the model")
@@ -72,9 +72,13 @@ class System:
                 "train on it, and keep new labels in another file"
             )
         needs_test(store_index.store.level, self.level, str(store_index.path))
-        for formula, state in self._states.items():
-            check_one_state(store_index.states, formula, state, str(store_index.path))
+        self._check_spins(store_index.states, str(store_index.path))
         store_index.check_cells(self._cells)
+
+    def _check_spins(self, theirs: States, holder: str) -> None:
+        for formula, states in self._states.items():
+            for state in states:
+                check_one_spin(theirs, formula, state, holder)
 
     def label_to_repeat(self, store_index: StoreIndex) -> Label | None:
         """A small one, if only a test can tell whether the store is of the reference's level."""
@@ -87,10 +91,9 @@ class System:
         return max(labels, key=lambda each: np.std(np.asarray(each.frame.forces)), default=None)
 
     def state(self, atoms: Atoms) -> State:
-        if (numbers := atoms.numbers.tobytes()) != self._last_state[0]:  # MD asks at every step.
-            if (known := self._states.get(formula_of(atoms.numbers))) is None:
-                return state_of(self._reference, atoms)
-            self._last_state = numbers, known
+        # MD asks at every step.
+        if (name := (atoms.numbers.tobytes(), declarations(atoms))) != self._last_state[0]:
+            self._last_state = name, state_of(self._reference, atoms)
         return self._last_state[1]
 
     def alike(self, imported: Atoms) -> Atoms | None:

@@ -18,6 +18,7 @@ from nnp_uq.data.level import Level
 from nnp_uq.data.records import Region
 from nnp_uq.errors import TrainingError
 from nnp_uq.model.architecture import PRESETS, Preset
+from nnp_uq.model.coulomb import LongRange
 from nnp_uq.model.estimators import CountedEvidence
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
@@ -26,6 +27,7 @@ from nnp_uq.model.spacing import Spacing
 from nnp_uq.training.batches import Example, shuffled, take, to_examples
 from nnp_uq.training.fit import REPLAY_ATOMS
 from nnp_uq.training.gradients import GradientSource
+from nnp_uq.training.long_range import having_learned, is_refit_due, with_coulomb
 from nnp_uq.training.preparation import with_fitted_offsets
 from nnp_uq.training.scoring import calibrated, for_elements, name_of, score, with_evidence
 from nnp_uq.training.settings import OptimiserSettings
@@ -39,6 +41,9 @@ log = logging.getLogger(__name__)
 _TRIALS_KEPT = 20
 _WARM_UP_STEPS = 10
 _TRAINING_SHARE = 0.8  # of the time, where that is limited
+# A great surprise takes more rounds: until its error is within this factor of the replay set's,
+# and what it stirred up has settled.
+_LEARNED, _MOST_ROUNDS = 3.0, 3
 # Several labels at once get more steps than one, up to this many times.
 _MAX_EFFORT = 10
 # A frame that overfills a batch teaches more in a step, and gets fewer, down to this share.
@@ -72,6 +77,7 @@ def untrained_model(
     frames: Sequence[Frame],
     settings: LearningSettings,
     level: Level,
+    long_range: LongRange,
     seed: int,
     start: Model | None,
     is_taught: bool,
@@ -90,7 +96,8 @@ def untrained_model(
         assert isinstance(members[0].estimator, CountedEvidence)
         members[0].estimator.guess_head()
     members = [for_elements(member, elements) for member in members]
-    model = Model(members, elements, Offsets(), level=level, base=base)
+    model = Model(members, elements, Offsets(), level=level, base=base, long_range=long_range)
+    model = with_coulomb(model, frames)
     return with_fitted_offsets(model, frames, start is not base, backend, device)
 
 
@@ -100,7 +107,7 @@ def trusting(evaluator: Evaluator, frames: Sequence[Frame]) -> Model:
     elements = sorted({*model.elements, *elements_of(frames)})
     members = [for_elements(member, elements) for member in model.members]
     evaluator.use(replace(model, members=members, elements=elements, spacing=None, wall=None))
-    own = [Frame(f.atoms, forces=evaluator.predict_known(f.atoms).forces) for f in frames]
+    own = [Frame(f.atoms, forces=evaluator.predict_known(f.atoms, f.charge).forces) for f in frames]
     return replace(_with_evidence(evaluator, [*model.replay, *own]), wall=model.wall)
 
 
@@ -162,7 +169,8 @@ class Updater:
         start, frames = self._with_elements_of(new), [*before.replay, *new]
         is_adopted = self._improve(start, new)
         # Frames that were not learned are no evidence. Later updates replay them.
-        evaluator.use(_with_evidence(self.evaluator, frames) if is_adopted else start)
+        learned = having_learned(_with_evidence(evaluator, frames), new) if is_adopted else start
+        evaluator.use(learned)
         kept = [*before.trials, *trials][-_TRIALS_KEPT:]
         model = calibrated(evaluator, before.held_out, kept)
         counts = {
@@ -201,14 +209,17 @@ class Updater:
     def _improve(self, start: Model, new: Sequence[Frame]) -> bool:
         """Leave a model that is no worse in the evaluator, trying ever lower rates."""
         before, known = self._errors(start, new), start.replay or start.held_out
-        if any(f.energy is not None and start.offsets.uncertainty(f.atoms.numbers) for f in new):
+        if is_refit := is_refit_due(start, new):
+            start = with_coulomb(start, [*start.replay, *new])
+        totals = [frame for frame in new if frame.energy is not None]
+        if is_refit or any(start.offsets.uncertainty(f.atoms.numbers, f.charge) for f in totals):
             members = [for_elements(member, start.elements) for member in start.members]
             frames, hardware = [*start.replay, *new], (self._backend, str(self.evaluator.device))
             start = with_fitted_offsets(replace(start, members=members), frames, True, *hardware)
         random = np.random.default_rng([self.seed, start.history.updates])
         for _ in range(_ATTEMPTS):
             try:
-                after = self._learn(start, new, random)
+                after = self._learn(start, new, before, random)
             except TrainingError:
                 if not known:
                     raise
@@ -229,14 +240,22 @@ class Updater:
         else:
             self._rate = min(max(self._rate / _RECOVERY, _GENTLE * full), self._rate * _RECOVERY)
 
-    def _learn(self, model: Model, new: Sequence[Frame], random: np.random.Generator) -> Errors:
+    def _learn(
+        self, model: Model, new: Sequence[Frame], before: Errors, random: np.random.Generator
+    ) -> Errors:
+        self.evaluator.use(model)
         self._trainers = self._ready(model)
         fresh, old = self._examples(model, new), self._examples(model, model.replay)
-        for trainer in self._trainers:
-            self._train(trainer, fresh, old, self._steps([*map(len, new)]), random)
-        pairs = zip(self._trainers, model.members, strict=True)
-        self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
-        return self._errors(model, new)
+        for _ in range(_MOST_ROUNDS):
+            for trainer in self._trainers:
+                self._train(trainer, fresh, old, self._steps([*map(len, new)]), random)
+            pairs = zip(self._trainers, model.members, strict=True)
+            self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
+            errors = self._errors(model, new)
+            is_learned = errors.new < _LEARNED * max(errors.old, errors.held_out)
+            if not old or (is_learned and not errors.is_worse_than(before)):
+                break
+        return errors
 
     def _ready(self, model: Model) -> list[Trainer]:
         trainers = self._trainers or [
@@ -249,7 +268,7 @@ class Updater:
 
     def _examples(self, model: Model, frames: Sequence[Frame]) -> list[Example]:
         targets = self.evaluator.targets(frames)
-        return to_examples(targets, model.shape.cutoff, model.offsets.energies)
+        return to_examples(targets, model.shape.cutoff, model.offsets)
 
     def _steps(self, sizes: Sequence[int]) -> int:
         share = np.clip(self.settings.batch_atoms / np.mean(sizes), _LEAST_EFFORT, 1)

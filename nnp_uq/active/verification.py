@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from ase import Atoms
 
-from nnp_uq.data.compositions import complete_states, formula_of, own_state, with_states_of
+from nnp_uq.data.compositions import complete_states, formula_of, including, with_states_of
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.level import Level
+from nnp_uq.data.rows import identity
 from nnp_uq.data.source import ReadSettings
-from nnp_uq.data.store import fingerprint, level_of_files
+from nnp_uq.data.state import own_state
+from nnp_uq.data.store import level_of_files
 from nnp_uq.model.model import Model
 from nnp_uq.reference.levels import needs_test
 from nnp_uq.training.alignment import Relabel, offset_shift, shifted_frames, shifted_model
@@ -44,7 +46,9 @@ def verified(
     def repeated(atoms: Atoms) -> Frame | None:
         # Labels that the reference repeats are of the state in which it does.
         if (label := relabel(atoms)) is not None:
-            states[formula_of(atoms.numbers)] = own_state(label.atoms)
+            formula, given = formula_of(atoms.numbers), own_state(atoms)
+            others = [each for each in states.get(formula, ()) if each.charge != given.charge]
+            states[formula] = including(others, own_state(label.atoms))
         return label
 
     for name, recorded, frames in imports:
@@ -63,8 +67,8 @@ def verified(
 
 
 def with_replay(model: Model, imported: list[Frame], most: int) -> Model:
-    seen = {fingerprint(frame.atoms) for frame in (*model.replay, *model.held_out)}
-    new = [frame for frame in imported if fingerprint(frame.atoms) not in seen]
+    seen = set(map(identity, (*model.replay, *model.held_out)))
+    new = [frame for frame in imported if identity(frame) not in seen]
     states, held_out = with_states_of(new, model.states or {}, "the model"), model.held_out
     if not model.replay and (record := model.history.training) and not model.history.updates:
         # The split has no seed, so a stripped model's own data yield its calibration frames.

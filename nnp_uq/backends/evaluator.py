@@ -10,8 +10,10 @@ import torch
 from ase import Atoms
 from torch import Tensor
 
+from nnp_uq.backends.contribution import Contribution
 from nnp_uq.backends.hardware import choose_device
-from nnp_uq.backends.prediction import Prediction, summed
+from nnp_uq.backends.inference import ENERGY, FORCES
+from nnp_uq.backends.prediction import Prediction, stresses_of, summed
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.backends.terms import EVALUATORS, NetworkEvaluator, TermEvaluator, WallEvaluator
 from nnp_uq.data.frames import Frame, naming
@@ -83,23 +85,35 @@ class Evaluator:
         """Each member's table of atoms, and its features until the next call."""
         return self._network.observe(structures)
 
-    def predict(self, atoms: Atoms) -> Prediction:
+    def predict(self, atoms: Atoms, shares_virial: bool = False) -> Prediction:
         self.model.check_structure(atoms)
-        return self.predict_known(atoms)
+        return self.predict_known(atoms, None, shares_virial)
 
-    def predict_known(self, atoms: Atoms) -> Prediction:
-        """For a caller who has seen to it that the model knows the elements and the state."""
-        return self._predictions(self._terms, self._network.pairs(atoms), [atoms])[0]
+    def predict_known(
+        self, atoms: Atoms, charge: int | None = None, shares_virial: bool = False
+    ) -> Prediction:
+        """For a caller who has seen to it that the model knows the elements and the state.
+
+        If it `shares_virial`, the prediction has each atom's stress, whatever that costs.
+        """
+        charge = self.model.charge_of(atoms) if charge is None else charge
+        pairs = self._network.pairs(atoms).charged(charge)
+        (terms,) = _contributions(self._terms, pairs, [atoms], shares_virial)
+        return summed(terms, atoms, charge, self.model, self._bound_factor)
 
     def predict_frames(self, frames: Iterable[Frame]) -> Iterator[Prediction]:
         for batch in in_batches(frames):
-            pairs = joined(self._structures(batch))
-            yield from self._predictions(self._terms, pairs, [frame.atoms for frame in batch])
+            pairs, structures = joined(self._structures(batch)), [frame.atoms for frame in batch]
+            found = _contributions(self._terms, pairs, structures)
+            for atoms, terms in zip(structures, found, strict=True):
+                charge = self.model.charge_of(atoms)
+                yield summed(terms, atoms, charge, self.model, self._bound_factor)
 
     def targets(self, frames: Sequence[Frame]) -> Sequence[Frame]:
         """What the other terms leave of the labels, for the first to learn."""
-        others = self._learned_terms[1:]
-        return self._less(others, frames) if others else frames
+        if self.model.base is None and not self.model.has_charges:
+            return frames
+        return self._less(self._learned_terms[1:], frames)
 
     def residuals(self, frames: Sequence[Frame]) -> list[Frame]:
         """With the model's predictions taken from their labels, whatever their state."""
@@ -117,29 +131,35 @@ class Evaluator:
         return [term for term in self._terms if not isinstance(term, WallEvaluator)]
 
     def _less(self, terms: Sequence[TermEvaluator], frames: Sequence[Frame]) -> list[Frame]:
-        return [
-            frame.less(said.energy, said.forces, said.stress)
-            for frame in frames
-            for said in self._predictions(
-                terms, frame.pairs(self.model.shape.cutoff), [frame.atoms]
-            )
-        ]
+        left, cutoff = [], self.model.shape.cutoff
+        for batch in in_batches(frames):
+            pairs = joined([frame.pairs(cutoff).charged(frame.charge) for frame in batch])
+            found = _contributions(terms, pairs, [frame.atoms for frame in batch])
+            for frame, own in zip(batch, found, strict=True):
+                table = np.sum([each.table for each in own], 0)
+                stresses = stresses_of(table, frame.atoms)
+                stress = None if stresses is None else stresses.sum(0)
+                left.append(frame.less(float(table[:, ENERGY].sum()), table[:, FORCES], stress))
+        return left
 
     def _structures(self, frames: Sequence[Frame]) -> list[Pairs]:
+        model, structures = self.model, []
         for frame in frames:
             with naming(frame.origin):
-                self.model.check_structure(frame.atoms)
-        return [frame.pairs(self.model.shape.cutoff) for frame in frames]
+                model.check_structure(frame.atoms)
+                charge = model.charge_of(frame.atoms)
+            structures.append(frame.pairs(model.shape.cutoff).charged(charge))
+        return structures
 
-    def _predictions(
-        self, terms: Sequence[TermEvaluator], pairs: Pairs, structures: Sequence[Atoms]
-    ) -> list[Prediction]:
-        sizes = list(map(len, structures))
-        by_term = [term.contributions(pairs, sizes) for term in terms]
-        return [
-            summed([each for each in own if each], atoms, self.model, self._bound_factor)
-            for atoms, *own in zip(structures, *by_term, strict=True)
-        ]
+
+def _contributions(
+    terms: Sequence[TermEvaluator],
+    pairs: Pairs,
+    structures: Sequence[Atoms],
+    shares_virial: bool = False,
+) -> list[list[Contribution]]:
+    by_term = [term.contributions(pairs, structures, shares_virial) for term in terms]
+    return [[each for each in own if each] for own in zip(*by_term, strict=True)]
 
 
 def in_batches(frames: Iterable[Frame]) -> Iterator[list[Frame]]:

@@ -2,20 +2,22 @@
 
 import time
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
 from ase import Atoms
 
 from nnp_uq.backends.autograd import Autograd
+from nnp_uq.backends.contribution import Contribution, rows_of
 from nnp_uq.backends.inference import ENERGY, FORCES, LAW, VIRIAL
 from nnp_uq.backends.native.cache import kernels_for
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.pairs import Pairs
+from nnp_uq.model.coulomb import Coulomb
 from nnp_uq.model.drift import Drift
 from nnp_uq.model.network_term import NetworkTerm
+from nnp_uq.model.offsets import CHARGE
 from nnp_uq.model.reported import Reported
 from nnp_uq.model.wall import Contacts, Wall
 
@@ -23,23 +25,13 @@ if TYPE_CHECKING:
     from nnp_uq.backends.native.backend import Native
 
 
-class Contribution(NamedTuple):
-    """What one term adds to one structure."""
-
-    table: np.ndarray  # each atom's energy, force and virial
-    epistemic: np.ndarray
-    aleatoric: np.ndarray
-    energy_deviation: float
-    is_familiar: bool  # like the structures on which that deviation was calibrated
-    law: Reported | None = None  # of a network
-    drift: float = 0.0
-
-
 class TermEvaluator(Protocol):
     def use(self, term: Any) -> None:
         """Take another term of the same kind."""
 
-    def contributions(self, pairs: Pairs, sizes: Sequence[int]) -> Sequence[Contribution | None]:
+    def contributions(
+        self, pairs: Pairs, structures: Sequence[Atoms], shares_virial: bool
+    ) -> Sequence[Contribution | None]:
         """For each of the structures that `pairs` joins. None where the term adds nothing."""
 
 
@@ -75,15 +67,19 @@ class NetworkEvaluator:
             self._native.spend(time.perf_counter() - started)
         return observed
 
-    def contributions(self, pairs: Pairs, sizes: Sequence[int]) -> list[Contribution]:
+    def contributions(
+        self, pairs: Pairs, structures: Sequence[Atoms], shares_virial: bool
+    ) -> list[Contribution]:
         term, (tables, features) = self._term, zip(*self.observe([pairs]), strict=True)
         laws, forces = [each[:, LAW].T for each in tables], [each[:, FORCES] for each in tables]
         law = term.reported(pairs, laws, forces)
         table = (tables[0] if len(tables) == 1 else np.mean(tables, 0))[:, : VIRIAL.stop]
         table[:, ENERGY] += term.offsets.energies[pairs.numbers]
+        if pairs.excess is not None:
+            table[:, ENERGY] += term.offsets.energies[CHARGE] * pairs.excess
         found = []
-        for rows in _rows(sizes):
-            own = law if len(sizes) == 1 else Reported(*(values[rows] for values in law))
+        for rows in rows_of(structures):
+            own = law if len(structures) == 1 else Reported(*(values[rows] for values in law))
             drift = self._drift(numbers := pairs.numbers[rows], features[0][rows])
             deviation = term.calibration.total_deviation(numbers, own.epistemic, drift)
             deviation = max(deviation, term.offsets.misfit * len(numbers) ** 0.5)
@@ -109,9 +105,11 @@ class WallEvaluator:
     def use(self, term: Wall) -> None:
         self._term = term
 
-    def contributions(self, pairs: Pairs, sizes: Sequence[int]) -> list[Contribution | None]:
+    def contributions(
+        self, pairs: Pairs, structures: Sequence[Atoms], shares_virial: bool
+    ) -> list[Contribution | None]:
         if (contacts := self._term.contacts(pairs)) is None:
-            return [None] * len(sizes)
+            return [None] * len(structures)
         first, second, vectors, energies, slopes = contacts
         turned = Contacts(second, first, -vectors, energies, -slopes)
         both_ways = Contacts(*map(np.concatenate, zip(contacts, turned, strict=True)))
@@ -120,7 +118,7 @@ class WallEvaluator:
             Contribution(table[rows], own, 0 * own, table[rows, ENERGY].sum(), is_familiar=False)
             if (own := epistemic[rows]).any()
             else None
-            for rows in _rows(sizes)
+            for rows in rows_of(structures)
         ]
 
 
@@ -133,8 +131,14 @@ def wall_table(edges: Contacts, atoms: int) -> tuple[np.ndarray, np.ndarray]:
     return table, np.sqrt(np.bincount(first, np.mean(slopes**2, 1), atoms))
 
 
-EVALUATORS: dict[type, Any] = {NetworkTerm: NetworkEvaluator, Wall: WallEvaluator}
+def _coulomb_evaluator(term: Coulomb, backend: str, dtype: Any, device: Any) -> TermEvaluator:
+    from nnp_uq.backends.coulomb.evaluator import CoulombEvaluator  # Numba is slow to import.
+
+    return CoulombEvaluator(term, dtype)
 
 
-def _rows(sizes: Sequence[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]
+EVALUATORS: dict[type, Any] = {
+    NetworkTerm: NetworkEvaluator,
+    Coulomb: _coulomb_evaluator,
+    Wall: WallEvaluator,
+}

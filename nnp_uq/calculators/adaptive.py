@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
@@ -22,6 +22,7 @@ from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Purpose
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, as_paths
+from nnp_uq.model.coulomb import LongRange
 from nnp_uq.reference.naming import Reference
 from nnp_uq.runs.conclusion import Conclusion
 from nnp_uq.runs.script import ScriptRecord, description_of
@@ -69,9 +70,12 @@ class AdaptiveCalculator(HandOffCalculator):
         region_kind: str = "auto",
         ion_charges: Mapping[str, int] | None = None,
         radical_spins: Mapping[str, int] | None = None,
+        long_range: LongRange = "auto",
     ) -> None:
         if model is None and not learn:
             raise InputError("without learning, a model is needed")
+        if long_range not in get_args(LongRange):
+            raise InputError(f"long_range is auto, on or off, not {long_range!r}")
         self._policy = Policy(threshold, tolerance, CheckPlan(spot_checks, steps, seed))
         self.labels = Path(labels).absolute()
         self.output = _output_path(model or start_from, self.labels, output)
@@ -92,6 +96,7 @@ class AdaptiveCalculator(HandOffCalculator):
             start_from,
             None if teacher is None else _built(teacher),
             regions,
+            long_range=long_range,
         )
         super().__init__(recipe.loop(self._policy))
         self._source = self.loop.reference.source
@@ -101,6 +106,7 @@ class AdaptiveCalculator(HandOffCalculator):
             "seed": int(seed),
             "backend": backend,
             "device": device,
+            "long_range": long_range,
         } | regions.model_dump()
 
     @property

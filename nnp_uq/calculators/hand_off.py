@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.calculators.calculator import Calculator, PropertyNotImplementedError, all_changes
+from ase.calculators.calculator import Calculator, all_changes
 
 from nnp_uq.active.loop import Loop, Step
 from nnp_uq.active.system import conditions_of
 from nnp_uq.backends.prediction import Prediction
-from nnp_uq.calculators.network import PROPERTIES, changes_between
+from nnp_uq.calculators.network import PROPERTIES, changes_between, check_given
 from nnp_uq.data.records import Purpose
 
 
@@ -49,11 +49,19 @@ class HandOffCalculator(Calculator):
     ) -> None:
         atoms = self.atoms if atoms is None else atoms
         assert atoms is not None
-        self.take_step(atoms, None)
-        if {"stress", "stresses"} & {*properties} - {*self.results}:
-            raise PropertyNotImplementedError(
-                "stress needs a periodic cell, and a reference with it"
-            )
+        if system_changes or not self.results:  # A property that it lacks is no new step.
+            self.take_step(atoms, None)
+        if "stresses" in properties and "stress" in self.results:
+            self.results["stresses"] = self._stresses(atoms)
+        check_given(properties, self.results)
+
+    def _stresses(self, atoms: Atoms) -> np.ndarray:
+        """The model's shares. What the reference adds goes to all atoms alike."""
+        reference, shares = self.loop.reference, np.zeros((len(atoms), 6))
+        if reference.knows(atoms):
+            said = reference.evaluator.predict_known(atoms, reference.charge(atoms), True)
+            shares = np.nan_to_num(said.stresses)
+        return shares + (self.results["stress"] - shares.sum(0)) / len(atoms)
 
     def take_step(self, atoms: Atoms, purpose: Purpose | None) -> None:
         self.results = {}
@@ -75,13 +83,16 @@ def _results(step: Step) -> dict[str, Any]:
     assert frame.energy is not None
     results = (before or Prediction.of_ignorance(len(frame))).results()
     results.pop("stress", None)
-    stresses = np.nan_to_num(results.pop("stresses", np.zeros((len(frame), 6))))
-    if frame.stress is not None:
-        results["stresses"] = stresses + (frame.stress - stresses.sum(0)) / len(frame)
+    results.pop("stresses", None)
+    if frame.dipole is not None:
+        results["dipole_uncertainty"] = 0.0
+    # The reference's partial charges are of another scheme, and would jump.
+    charges = {"charges": results["charges"]} if "charges" in results else {}
     shares = np.nan_to_num(results["energies"])
     return {
         **results,
         **copy.deepcopy(frame.results()),
+        **charges,
         **decided,
         "energies": shares + (frame.energy - shares.sum()) / len(frame),
         "source": "reference",

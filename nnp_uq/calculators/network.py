@@ -33,7 +33,16 @@ PROPERTIES = [
     "aleatoric",
     "force_error_bound",
     "energy_uncertainty",
+    "charges",
+    "dipole",
+    "dipole_uncertainty",
 ]
+_NEEDS = {
+    "stress": "a periodic cell that has a volume, and a reference, if there is one, with stress",
+    "charges": "a model with charges. It gets them from labels with dipoles or partial charges, or "
+    "from the forces in a cell of polar matter",
+    "dipole": "a molecule, and a model with charges",
+}
 
 
 class ModelCalculator(Calculator):
@@ -82,9 +91,8 @@ class ModelCalculator(Calculator):
             super().calculate(atoms, properties, system_changes)
         assert self.atoms is not None
         self.results = {}
-        self.results = self._evaluator.predict(self.atoms).results()
-        if {"stress", "stresses"} & {*properties} and "stress" not in self.results:
-            raise PropertyNotImplementedError("stress needs a periodic cell that has a volume")
+        self.results = self._evaluator.predict(self.atoms, "stresses" in properties).results()
+        check_given(properties, self.results)
 
     def extrapolation(self, threshold: float | None = None) -> str | None:
         """Why the latest results cannot be relied on, if a free atom is past the threshold."""
@@ -127,6 +135,13 @@ class NNPCalculator(ModelCalculator):
                 "is said once: results['epistemic'] has each structure's uncertainty",
                 cause,
             )
+
+
+def check_given(properties: Sequence[str], results: dict[str, Any]) -> None:
+    for name in properties:
+        if name not in results:
+            need = next(text for kind, text in _NEEDS.items() if name.startswith(kind))
+            raise PropertyNotImplementedError(f"{name} needs {need}")
 
 
 def changes_between(earlier: Atoms | None, atoms: Atoms) -> list[str]:

@@ -38,6 +38,7 @@ def lammps(
     cluster: options.Cluster = None,
     charge: options.Charge = None,
     spin: options.Spin = None,
+    long_range: options.LongRange = None,
     interval: Annotated[int | None, Option(help="Steps between frames. Default: 100.")] = None,
     seed: options.Seed = None,
     config: options.Config = None,
@@ -62,6 +63,7 @@ def export(
     allow_extrapolation: Annotated[
         bool, Option("--allow-extrapolation", help="Let LAMMPS go on at any uncertainty.")
     ] = False,
+    charge: Annotated[int | None, Option(help="Total charge of LAMMPS's box.")] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a run's trajectory as H5MD, or a potential for a LAMMPS script to include."""
@@ -72,6 +74,7 @@ def export(
         elements=named,
         threshold=threshold,
         allow_extrapolation=allow_extrapolation,
+        charge=charge,
         overwrite=overwrite,
     )
     say(f"Wrote {written}")

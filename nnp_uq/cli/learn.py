@@ -49,6 +49,7 @@ def learn(
     ] = None,
     charge: options.Charge = None,
     spin: options.Spin = None,
+    long_range: options.LongRange = None,
     workers: options.Workers = None,
     threads: options.Threads = None,
     scheduler: options.Scheduler = None,

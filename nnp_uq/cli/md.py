@@ -71,6 +71,7 @@ def md(
     friction: Annotated[float | None, Option(help="Of Langevin, in 1/fs. Default: 0.01.")] = None,
     charge: options.Charge = None,
     spin: options.Spin = None,
+    long_range: options.LongRange = None,
     interval: Annotated[int | None, Option(help="Steps between frames. Default: 10.")] = None,
     seed: options.Seed = None,
     learn: Annotated[bool | None, Option(help="Learn from hand-offs (default), or not.")] = None,

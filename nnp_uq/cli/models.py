@@ -30,6 +30,7 @@ def train(
         Option(help="counted (default), evidential, sngp, ensemble, dropout, swag or variational."),
     ] = None,
     offsets: Annotated[str | None, Option(help="auto (default), isolated or fitted.")] = None,
+    long_range: options.LongRange = None,
     start_from: Annotated[Path | None, Option(help="Model to go on training.")] = None,
     teacher: Annotated[
         list[Path] | None,

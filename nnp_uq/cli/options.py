@@ -24,8 +24,11 @@ Backend = Annotated[str | None, Option(help="auto (default), native, compiled or
 Device = Annotated[str | None, Option(help="auto (default), cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output file.")]
 Seed = Annotated[int | None, Option(help="Seed of the random numbers. Default: 0.")]
-Charge = Annotated[int | None, Option(help="Total charge, for the reference.")]
+Charge = Annotated[int | None, Option(help="Total charge.")]
 Spin = Annotated[int | None, Option(help="Unpaired electrons, N↑ − N↓, for the reference.")]
+LongRange = Annotated[
+    str | None, Option(help="Charges and their Coulomb forces: auto (default), on or off.")
+]
 Workers = Annotated[int | None, Option(help="Local processes. Default: one for each core.")]
 Threads = Annotated[int | None, Option(help="Of each worker. Default: its share of the cores.")]
 Scheduler = Annotated[
@@ -54,11 +57,14 @@ _READING_HELP = {
     "forces_key": "Name of the forces label.",
     "stress_key": "Name of the stress label.",
     "virial_key": "Name of the virial label: −stress × volume.",
+    "dipole_key": "Name of a molecule's dipole.",
+    "charges_key": "Name of the atoms' partial charges.",
     "multiplicity_key": "Name of a key that holds 2S + 1.",
     "length_unit": "Of files that do not say: angstrom (default), bohr or nm.",
     "energy_unit": "eV (default), meV, hartree, Ry, kcal/mol or kJ/mol.",
     "forces_unit": "Such as hartree/bohr. With a minus before it, they are gradients.",
     "stress_unit": "Such as GPa; or kbar or bar, which are positive under compression.",
+    "dipole_unit": "e*angstrom (default), debye or e*bohr.",
     "types": "Elements of numbered types, in order (H,O), or of atom names (CA=C).",
 }
 

@@ -31,6 +31,7 @@ def _shared(
     ] = None,
     charge: options.Charge = None,
     spin: options.Spin = None,
+    long_range: options.LongRange = None,
     workers: options.Workers = None,
     threads: options.Threads = None,
     scheduler: options.Scheduler = None,

@@ -106,6 +106,8 @@ def _factor(kind: str, units: Mapping[str, str], source: Source) -> float:
                 f"VASP print it. If it has ASE's sign, its unit is -{units[kind]}"
             )
         return factor(units[kind], quantity_of(kind))
+    if kind in ("dipole", "charges"):
+        return _electric_factor(kind, length, source)
     scale = factor(energy, "energy")
     if kind in ("energy", "virial"):
         return scale
@@ -117,4 +119,11 @@ def _factor(kind: str, units: Mapping[str, str], source: Source) -> float:
     if scale != 1 and not source.customary_units:
         cube = "" if kind == "forces" else "³"
         source.note(f"assuming its {kind} in {energy}/{length}{cube}; if not, give --{kind}-unit")
+    return scale
+
+
+def _electric_factor(kind: str, length: str, source: Source) -> float:
+    scale = factor(length, "length") if kind == "dipole" else 1.0
+    if scale != 1:
+        source.note(f"assuming its dipoles in e*{length}; if not, give --dipole-unit")
     return scale

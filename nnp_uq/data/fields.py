@@ -7,12 +7,15 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
 PREFIXES = ("ref_", "dft_", "qm_")
+_SCHEMES = ("mbis", "hirshfeld", "lowdin", "mulliken", "bader")
 # Best first: forces belong to the free energy.
 SPELLINGS = {
     "energy": ("free_energy", "energy", "total_energy", "totenergy", "energies"),
     "forces": ("forces", "force"),
     "stress": ("stress", "stresses"),
     "virial": ("virial", "virials"),
+    "dipole": ("dipole", "dipoles", "dipole_moment"),
+    "charges": ("charges", "partial_charges", *(f"{scheme}_charges" for scheme in _SCHEMES)),
 }
 BARE_KINDS = {name: kind for kind, names in SPELLINGS.items() for name in names}
 KINDS = {prefix + name: kind for name, kind in BARE_KINDS.items() for prefix in ("", *PREFIXES)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
 from nnp_uq.data.pairs import Pairs, find_pairs
+from nnp_uq.data.state import own_state
 from nnp_uq.errors import InputError
 
 # A small frame's search costs a good part of its training step. A large one's costs little, and
@@ -24,6 +25,8 @@ class Frame:
     forces: np.ndarray | None = None
     stress: np.ndarray | None = None  # Voigt order
     origin: str = "a frame"  # how messages name it
+    dipole: np.ndarray | None = None  # e Å, of a molecule
+    charges: np.ndarray | None = None  # e, by whichever partition
     _pairs: dict[float, Pairs] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -32,6 +35,10 @@ class Frame:
     @property
     def config_type(self) -> str:
         return str(self.atoms.info.get("config_type", "default"))
+
+    @property
+    def charge(self) -> int:
+        return own_state(self.atoms).charge or 0
 
     @property
     def is_labelled(self) -> bool:
@@ -54,7 +61,7 @@ class Frame:
         """With these taken from the labels that it has."""
         own, theirs = (self.energy, self.forces, self.stress), (energy, forces, stress)
         rest: list[Any] = [a if a is None else a - b for a, b in zip(own, theirs, strict=True)]  # type: ignore[operator]
-        frame = Frame(self.atoms, rest[0], rest[1], rest[2], self.origin)
+        frame = replace(self, energy=rest[0], forces=rest[1], stress=rest[2])
         object.__setattr__(frame, "_pairs", self._pairs)
         return frame
 
@@ -65,6 +72,8 @@ class Frame:
             "free_energy": self.energy,
             "forces": self.forces,
             "stress": self.stress,
+            "dipole": self.dipole,
+            "charges": self.charges,
         }
         return {name: value for name, value in labels.items() if value is not None}
 

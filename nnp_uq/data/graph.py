@@ -21,6 +21,7 @@ class Graph(NamedTuple):
     vectors: Tensor  # (N, K, 3) from each atom to its neighbours
     neighbours: Tensor  # (N, K) atom index
     reverse: Tensor  # (N, K) flat slot that holds the same pair seen from the neighbour
+    excess: Tensor  # (N,) the structure's charge over its atoms
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Graph":
         return Graph(
@@ -28,12 +29,13 @@ class Graph(NamedTuple):
             self.vectors.to(device, dtype),
             self.neighbours.to(device),
             self.reverse.to(device),
+            self.excess.to(device, dtype),
         )
 
 
 def build_graph(structures: Sequence[Pairs]) -> Graph:
     """Join structures into one float64 graph."""
-    numbers, first, second, half = joined(structures)
+    numbers, first, second, half, _ = pairs = joined(structures)
     centres, others = np.concatenate([first, second]), np.concatenate([second, first])
 
     size = len(numbers)
@@ -56,4 +58,5 @@ def build_graph(structures: Sequence[Pairs]) -> Graph:
         torch.from_numpy(vectors.reshape(size, width, 3)),
         torch.from_numpy(neighbours.reshape(size, width)),
         torch.from_numpy(reverse.reshape(size, width)),
+        torch.from_numpy(pairs.excess_charges),
     )

@@ -12,6 +12,7 @@ from ase import Atoms
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from nnp_uq.data.conversion import quantity_of
+from nnp_uq.data.electric import Note, check_dipole_unit, checked_charges
 from nnp_uq.data.fields import (
     BARE_KINDS,
     PREFIXES,
@@ -70,7 +71,11 @@ def field_names(structures: Sequence[Atoms]) -> set[str]:
 def to_frames(structures: Sequence[Atoms], source: Source) -> list[Frame]:
     if any(set(_weights(atoms).values()) - {0, 1} for atoms in structures):
         source.note("of its weights only 0 counts, which means no label: the others are all alike")
-    frames = [to_frame(a, source.settings, source.origin(i)) for i, a in enumerate(structures)]
+    frames = [
+        to_frame(a, source.settings, source.origin(i), source.note)
+        for i, a in enumerate(structures)
+    ]
+    check_dipole_unit(frames, source)
     if any(frame.is_labelled for frame in frames):
         _note_unread(structures, frames, source)
     return frames
@@ -98,17 +103,21 @@ def _note_unread(structures: Sequence[Atoms], frames: Sequence[Frame], source: S
             )
 
 
-def to_frame(atoms: Atoms, settings: ReadSettings, origin: str) -> Frame:
+def to_frame(atoms: Atoms, settings: ReadSettings, origin: str, note: Note = log.debug) -> Frame:
     labels = _Labels(atoms, settings)
     with naming(origin):
         energy, forces = labels.get("energy", (1,)), labels.get("forces", (3 * len(atoms),))
         stress = labels.stress()
+        dipole = None if atoms.pbc.any() else labels.by_product("dipole", 3, note)
+        charges = checked_charges(atoms, labels.by_product("charges", len(atoms), note), note)
     return Frame(
         atoms.copy(),
         None if energy is None else energy.item(),
         None if forces is None else forces.reshape(-1, 3),
         stress,
         origin,
+        dipole,
+        charges,
     )
 
 
@@ -131,6 +140,17 @@ class _Labels:
         if values and key and (unit := unit_in_name(key, quantity_of(kind))):
             return values[0] * factor(unit, quantity_of(kind))
         return values[0] if values else None
+
+    def by_product(self, kind: str, size: int, note: Note) -> np.ndarray | None:
+        """A frame is a label without it. Zeros only hold its place."""
+        try:
+            values = self.get(kind, (size,))
+        except InputError as error:
+            if getattr(self._settings, f"{kind}_key") is not None:
+                raise
+            note(f"where it cannot be read, the label of {kind} is left out: {error}")
+            return None
+        return values if values is not None and values.any() else None
 
     def stress(self) -> np.ndarray | None:
         atoms, settings = self._atoms, self._settings

@@ -8,6 +8,7 @@ from ase import Atoms
 
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.magnetism import MOMENTS_UNKNOWN
+from nnp_uq.data.state import own_state
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -27,6 +28,9 @@ def pack_frames(frames: Sequence[Frame]) -> Arrays:
         "energies": np.array([filled(frame.energy, ()) for frame in frames]),
         "forces": np.concatenate([filled(frame.forces, (len(frame), 3)) for frame in frames]),
         "stresses": np.array([filled(frame.stress, (6,)) for frame in frames]),
+        "dipoles": np.array([filled(frame.dipole, (3,)) for frame in frames]),
+        "charges": np.concatenate([filled(frame.charges, (len(frame),)) for frame in frames]),
+        "total_charges": np.array([filled(own_state(f.atoms).charge, ()) for f in frames], float),
         "moments": np.concatenate([_moments(frame.atoms) for frame in frames]),
     }
 
@@ -53,20 +57,20 @@ def unpack_frames(arrays: Arrays, name: str) -> list[Frame]:
     if not arrays:
         return []
     ends = np.cumsum(arrays["sizes"])[:-1]
-    numbers, positions, forces = (
-        np.split(arrays[key], ends) for key in ("numbers", "positions", "forces")
-    )
-    moments = np.split(arrays.get("moments", np.full(len(arrays["numbers"]), np.nan)), ends)
-    return [
-        Frame(
-            _with_moments(
-                Atoms(numbers[i], positions[i], cell=arrays["cells"][i], pbc=arrays["pbc"][i]),
-                moments[i],
-            ),
-            label(float(arrays["energies"][i])),
-            label(forces[i]),
-            label(arrays["stresses"][i]),
-            f"the model's {name}, frame {i}",
-        )
-        for i in range(len(numbers))
-    ]
+    per_atom = {
+        key: np.split(arrays.get(key, np.full(len(arrays["numbers"]), np.nan)), ends)
+        for key in ("numbers", "positions", "forces", "moments", "charges")
+    }
+    unknown = np.full(len(ends) + 1, np.nan)
+    dipoles, totals = arrays.get("dipoles", unknown), arrays.get("total_charges", unknown)
+    frames = []
+    for i, (numbers, positions, forces, moments, charges) in enumerate(
+        zip(*per_atom.values(), strict=True)
+    ):
+        atoms = Atoms(numbers, positions, cell=arrays["cells"][i], pbc=arrays["pbc"][i])
+        atoms.info = {} if np.isnan(totals[i]) else {"charge": int(totals[i])}
+        labels = map(label, (float(arrays["energies"][i]), forces, arrays["stresses"][i]))
+        electric = map(label, (dipoles[i], charges))
+        origin = f"the model's {name}, frame {i}"
+        frames.append(Frame(_with_moments(atoms, moments), *labels, origin, *electric))  # type: ignore[call-arg, arg-type]
+    return frames

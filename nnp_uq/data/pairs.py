@@ -27,6 +27,16 @@ class Pairs(NamedTuple):
     first: np.ndarray
     second: np.ndarray
     vectors: np.ndarray
+    excess: np.ndarray | None = None  # for each atom, its structure's charge over its atoms
+
+    def charged(self, total: int) -> "Pairs":
+        """Of one structure."""
+        size = len(self.numbers)
+        return self._replace(excess=np.full(size, total / size)) if total else self
+
+    @property
+    def excess_charges(self) -> np.ndarray:
+        return np.zeros(len(self.numbers)) if self.excess is None else self.excess
 
 
 def find_pairs(atoms: Atoms, cutoff: float) -> Pairs:
@@ -138,7 +148,10 @@ def joined(structures: Sequence[Pairs]) -> Pairs:
     """As one structure, their atoms in order."""
     if len(structures) == 1:
         return structures[0]
-    numbers, first, second, vectors = zip(*structures, strict=True)
+    numbers, first, second, vectors, excess = zip(*structures, strict=True)
     shifts = np.repeat([0, *accumulate(map(len, numbers[:-1]))], [*map(len, first)])
     first, second = np.concatenate(first) + shifts, np.concatenate(second) + shifts
-    return Pairs(np.concatenate(numbers), first, second, np.concatenate(vectors))
+    pairs = Pairs(np.concatenate(numbers), first, second, np.concatenate(vectors))
+    if all(each is None for each in excess):
+        return pairs
+    return pairs._replace(excess=np.concatenate([each.excess_charges for each in structures]))

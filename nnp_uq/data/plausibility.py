@@ -7,9 +7,9 @@ import numpy as np
 from ase import units
 from ase.data import chemical_symbols
 
-from nnp_uq.data.compositions import own_state
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.source import Source
+from nnp_uq.data.state import own_state
 from nnp_uq.data.units import Quantity, factor
 from nnp_uq.errors import InputError
 
@@ -88,7 +88,7 @@ def _likely_unit(size: float, quantity: Quantity) -> str:
 
 def _limit(frame: Frame, quantity: Quantity) -> float:
     """What bonds pull with, and what the nuclei would push with if there were no bonds."""
-    numbers, first, second, vectors = frame.pairs(_REPULSION_RANGE)
+    numbers, first, second, vectors, _ = frame.pairs(_REPULSION_RANGE)
     one, other, distances = numbers[first], numbers[second], np.linalg.norm(vectors, axis=1)
     scaled = distances * (one**0.23 + other**0.23) / (0.8854 * units.Bohr)
     decays = np.outer(scaled, _SCREENING[1])

@@ -87,8 +87,6 @@ class Answer:
     frame: Frame
     state: State
     seconds: float = 0.0
-    dipole: np.ndarray | None = None  # e Å
-    charges: np.ndarray | None = None  # e
     gap: float | None = None  # eV
     s_squared: float | None = None
 

@@ -55,6 +55,11 @@ def fingerprint(atoms: Atoms) -> str:
     return "g" + digest.hexdigest()[:32]
 
 
+def identity(frame: Frame) -> tuple[str, int]:
+    """A molecule and its ion can have one geometry."""
+    return fingerprint(frame.atoms), frame.charge
+
+
 class Entry(NamedTuple):
     """What a row says without its arrays, which is quick to read."""
 
@@ -92,8 +97,6 @@ def to_row(label: Label) -> tuple[Atoms, Keys, Keys]:
     query, answer = label.query, label.answer
     atoms = label.frame.to_atoms()
     atoms.set_constraint()
-    assert atoms.calc is not None
-    atoms.calc.results |= _given(answer, ("dipole", "charges"))
     keys = _given(query, _QUERY_KEYS) | _given(answer, _ANSWER_KEYS) | _given(label, _LABEL_KEYS)
     keys |= _given(label.miss, Miss._fields) | _state_keys(answer.state)
     # ASE takes no key that is not finite.
@@ -115,7 +118,8 @@ def from_row(row: AtomsRow, keys: Keys, origin: str) -> Label:
     if "config_type" in data:
         atoms.info["config_type"] = data["config_type"]
     declare(atoms, state)
-    frame = Frame(atoms, row.get("energy"), array("forces"), array("stress"), origin)
+    labels = {name: array(name) for name in ("forces", "stress", "dipole", "charges")}
+    frame = Frame(atoms, row.get("energy"), origin=origin, **labels)
     forecast = {field: data[name] for field, name in _FORECAST_DATA.items() if name in data}
     asked = atoms
     if "fixed_atoms" in data:
@@ -126,8 +130,7 @@ def from_row(row: AtomsRow, keys: Keys, origin: str) -> Label:
         region=Region(data["box_atoms"], data["core"]) if "core" in data else None,
         **_among(keys, _QUERY_KEYS),
     )
-    extras = _among(keys, _ANSWER_KEYS)
-    answer = Answer(frame, state, dipole=array("dipole"), charges=array("charges"), **extras)
+    answer = Answer(frame, state, **_among(keys, _ANSWER_KEYS))
     return Label(query, answer, _miss(keys), row=row.id, **_among(keys, _LABEL_KEYS))
 
 

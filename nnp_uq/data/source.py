@@ -25,14 +25,17 @@ class ReadSettings(Settings):
     forces_key: str | None = None
     stress_key: str | None = None
     virial_key: str | None = None
+    dipole_key: str | None = None
+    charges_key: str | None = None
     multiplicity_key: str | None = None
     length_unit: str | None = None
     energy_unit: str | None = None
     forces_unit: str | None = None
     stress_unit: str | None = None
+    dipole_unit: str | None = None
     types: tuple[str, ...] | None = None  # the elements of numbered types, or NAME=element
 
-    @field_validator("length_unit", "energy_unit", "forces_unit", "stress_unit")
+    @field_validator("length_unit", "energy_unit", "forces_unit", "stress_unit", "dipole_unit")
     @classmethod
     def _is_a_unit(cls, unit: str | None, info: ValidationInfo) -> str | None:
         if unit is not None:

@@ -55,6 +55,10 @@ def implied_state(atoms: Atoms) -> State:
     return State(charge or None, spin or None)
 
 
+def own_state(atoms: Atoms) -> State:
+    return declared_state(atoms).otherwise(implied_state(atoms))
+
+
 def declare(atoms: Atoms, state: State) -> None:
     """Overrule what the structure says with those values that `state` has."""
     state = state.otherwise(declared_state(atoms))

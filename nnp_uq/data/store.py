@@ -183,15 +183,20 @@ class LabelStore:
                 raise InputError(f"{self.path} has no row {row}: it has {len(self)}, from 1 on")
             return self._label(found[0])
 
-    def find(self, atoms: Atoms) -> Label | None:
-        """The label in use for this very geometry."""
+    def find(self, atoms: Atoms, charge: int = 0) -> Label | None:
+        """The label in use for this very geometry, with that total charge."""
         # Initial moments choose the magnetic state in many codes, and with it the label.
         moments = atoms.get_initial_magnetic_moments()
         for label in map(self.get, self._rows("geometry", fingerprint(atoms))):
             own = label.frame.atoms.get_initial_magnetic_moments()
-            if label.is_in_use and np.array_equal(own, moments):
+            if label.is_in_use and label.frame.charge == charge and np.array_equal(own, moments):
                 return label
         return None
+
+    def holds(self, frame: Frame) -> bool:
+        """Whether any row has its geometry and charge, whatever the standing."""
+        rows = self._rows("geometry", fingerprint(frame.atoms))
+        return any(self.get(row).frame.charge == frame.charge for row in rows)
 
     def first_row_of(self, geometry: str | None) -> int:
         """0 if there is none."""

@@ -8,8 +8,8 @@ from ase import units
 
 from nnp_uq.errors import InputError
 
-Quantity = Literal["length", "energy", "forces", "stress"]
-QUANTITIES: tuple[Quantity, ...] = ("length", "energy", "forces", "stress")
+Quantity = Literal["length", "energy", "forces", "stress", "dipole"]
+QUANTITIES: tuple[Quantity, ...] = ("length", "energy", "forces", "stress", "dipole")
 
 _LENGTHS = {"nm": units.nm, "pm": 0.01, "bohr": units.Bohr, "a0": units.Bohr}
 _LENGTHS |= dict.fromkeys(("å", "a", "ang", "angstrom", "ångström"), 1.0)
@@ -20,14 +20,16 @@ _STRESSES = {"gpa": units.GPa, "mpa": 1e-3 * units.GPa, "pa": units.Pascal}
 # The programs that print these (LAMMPS, VASP, Quantum ESPRESSO) count compression as positive.
 _PRESSURES = {"bar": units.bar, "kbar": 1e3 * units.bar, "kb": 1e3 * units.bar}
 _PRESSURES["atm"] = 1.01325 * units.bar
+_DIPOLES = {"debye": units.Debye, "d": units.Debye} | {f"e{k}": v for k, v in _LENGTHS.items()}
 _ATOMIC = dict(
-    zip(QUANTITIES, ("bohr", "hartree", "hartree/bohr", "hartree/bohr3"), strict=True),
+    zip(QUANTITIES, ("bohr", "hartree", "hartree/bohr", "hartree/bohr3", "ebohr"), strict=True),
 )
 _EXAMPLES = {
     "length": "angstrom, bohr or nm",
     "energy": "eV, meV, hartree, Ry, kcal/mol or kJ/mol",
     "forces": "eV/angstrom, hartree/bohr or kcal/mol/angstrom",
     "stress": "eV/angstrom^3, GPa, kbar or bar",
+    "dipole": "e*angstrom, debye or e*bohr",
 }
 
 
@@ -47,6 +49,8 @@ def factor(unit: str, quantity: Quantity) -> float:
                 return _ENERGIES[plain]
             case "forces":
                 return _ENERGIES[energy] / _LENGTHS[length]
+            case "dipole":
+                return _DIPOLES[re.sub("[*·-]", "", plain)]
             case "stress" if length.endswith("3"):
                 return _ENERGIES[energy] / _LENGTHS[length[:-1]] ** 3
             case _:

@@ -22,7 +22,8 @@ from nnp_uq.data.xyz import parse_comment
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 
-_STANDARD = ("energy", "free_energy", "forces", "stress")
+_LABELS = ("energy", "free_energy", "forces", "stress")
+_STANDARD = (*_LABELS, "dipole", "charges")
 _HEADER_KEYS = ("lattice", "properties", "pbc", "")
 
 
@@ -39,7 +40,7 @@ def unwritten_constraints(atoms: Atoms) -> set[type]:
 
 
 def to_extxyz(atoms: Atoms, results: Mapping[str, Any] | None = None) -> str:
-    """One frame, with `results` in place of its own energy, forces and stress.
+    """One frame, with `results` in place of its own labels.
 
     Anything else belongs in `info` or `arrays`.
     """
@@ -51,12 +52,15 @@ def to_extxyz(atoms: Atoms, results: Mapping[str, Any] | None = None) -> str:
         labels[name] = np.squeeze(labels[name])[()]
     if np.size(labels.get("stress", ())) == 9:
         labels["stress"] = np.reshape(labels["stress"], (3, 3))
-    atoms = atoms.copy()
-    atoms.info = {_key(k): _value(k, v) for k, v in atoms.info.items() if k not in _STANDARD}
+    for name, shape in (("dipole", (3,)), ("charges", (len(atoms),))):
+        if np.shape(labels.get(name)) != shape:
+            labels.pop(name, None)
+    atoms, taken = atoms.copy(), {*_LABELS, *labels}
+    atoms.info = {_key(k): _value(k, v) for k, v in atoms.info.items() if k not in taken}
     atoms.arrays = {
         re.sub(r"""[\s:=\\"'{}\[\]]""", "_", name): _column(values)
         for name, values in atoms.arrays.items()
-        if name not in _STANDARD
+        if name not in taken
     }
     set_results(atoms, labels)
     text = io.StringIO()

@@ -12,9 +12,12 @@ from nnp_uq.backends.native.links import sum_forces
 from nnp_uq.backends.native.threads import share_out
 from nnp_uq.backends.terms import wall_table
 from nnp_uq.data.pairs import Pairs
+from nnp_uq.engines.charges import CoulombOnDomain, Place
 from nnp_uq.engines.halo import Halo
+from nnp_uq.model.coulomb import Coulomb
 from nnp_uq.model.model import Model
 from nnp_uq.model.network_term import NetworkTerm
+from nnp_uq.model.offsets import CHARGE
 from nnp_uq.model.reported import Reported
 from nnp_uq.model.wall import Wall
 
@@ -29,10 +32,15 @@ class Found(NamedTuple):
     energies: np.ndarray
     forces: np.ndarray
     virials: np.ndarray  # each one's share of stress × volume
-    pushes: np.ndarray  # the forces of their edges alone, on ghosts too
     epistemic: np.ndarray
     aleatoric: np.ndarray
     beneath: np.ndarray  # the share of `epistemic` that a teacher's label can lower
+    charges: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, table: np.ndarray, epistemic: np.ndarray, aleatoric: np.ndarray) -> "Found":
+        virials = table[:, VIRIAL].reshape(-1, 3, 3)
+        return cls(table[:, ENERGY], table[:, FORCES], virials, epistemic, aleatoric, epistemic)
 
 
 class Domain:
@@ -40,16 +48,15 @@ class Domain:
         self._terms = [_ON_DOMAIN[type(term)](term, halo) for term in model.terms]
         self._bytes = sum(len(part.members) * bytes_per_atom(part.shape) for part in model.parts)
 
-    def evaluate(self, edges: Pairs, own: int) -> Found:
+    def evaluate(self, edges: Pairs, place: Place) -> Found:
         """`edges` lead from each own atom in turn to all its neighbours. It is collective."""
-        check_bytes(own * self._bytes + len(edges.first) * _BYTES_PER_EDGE)
-        found, *others = filter(None, [term.evaluate(edges, own) for term in self._terms])
+        check_bytes(len(place.positions) * self._bytes + len(edges.first) * _BYTES_PER_EDGE)
+        found, *others = filter(None, [term.evaluate(edges, place) for term in self._terms])
+        found = found._replace(beneath=0 * found.epistemic)
         for other in others:
-            sums = map(np.add, found[:4], other[:4])
-            deviations = map(
-                np.hypot, found[4:], (other.epistemic, other.aleatoric, other.epistemic)
-            )
-            found = Found(*sums, *deviations)
+            sums, deviations = map(np.add, found[:3], other), map(np.hypot, found[3:6], other[3:])
+            charges = found.charges if other.charges is None else other.charges
+            found = Found(*sums, *deviations, charges)  # type: ignore[call-arg]
         return found
 
 
@@ -57,55 +64,56 @@ class _Wall:
     def __init__(self, term: Wall, halo: Halo) -> None:
         self._term = term
 
-    def evaluate(self, edges: Pairs, own: int) -> Found | None:
+    def evaluate(self, edges: Pairs, place: Place) -> Found | None:
         if (contacts := self._term.contacts(edges)) is None:
             return None
-        table, epistemic = wall_table(contacts, own)
-        pushes = np.zeros((len(edges.numbers), 3))
-        np.add.at(pushes, contacts.first, contacts.slopes / 2)
-        np.add.at(pushes, contacts.second, -contacts.slopes / 2)
-        return _found(table, table[:, ENERGY], pushes, epistemic, np.zeros(own))
+        table, epistemic = wall_table(contacts, len(place.positions))
+        return Found.of(table, epistemic, 0 * epistemic)
 
 
-def _found(
-    table: np.ndarray, energies: np.ndarray, pushes: np.ndarray, *deviations: np.ndarray
-) -> Found:
-    virials, (epistemic, aleatoric) = table[:, VIRIAL].reshape(-1, 3, 3), deviations
-    return Found(energies, table[:, FORCES], virials, pushes, epistemic, aleatoric, 0 * epistemic)
+class _Coulomb:
+    def __init__(self, term: Coulomb, halo: Halo) -> None:
+        self._has_charges, self._own = term.is_determined, CoulombOnDomain(term, halo)
+
+    def evaluate(self, edges: Pairs, place: Place) -> Found:
+        table, epistemic, charges = self._own.evaluate(edges, place)
+        found = Found.of(table, epistemic, none := 0 * epistemic)
+        return found._replace(beneath=none, charges=charges if self._has_charges else None)
 
 
 class _Networks:
     def __init__(self, term: NetworkTerm, halo: Halo) -> None:
         self._term, self._halo, self._engines = term, halo, list(map(Engine, term.members))
 
-    def evaluate(self, edges: Pairs, own: int) -> Found:
-        pushes = np.mean([self._sweep(engine, edges, own) for engine in self._engines], 0)
+    def evaluate(self, edges: Pairs, place: Place) -> Found:
+        own, offsets = len(place.positions), self._term.offsets.energies
+        for engine in self._engines:
+            self._sweep(engine, edges, own)
         tables = [engine.shared.table[:own] for engine in self._engines]
         mean = tables[0] if len(tables) == 1 else np.mean(tables, 0)
-        energies = mean[:, ENERGY] + self._term.offsets.energies[edges.numbers[:own]]
+        energies = mean[:, ENERGY] + offsets[edges.numbers[:own]]
+        energies += offsets[CHARGE] * edges.excess_charges[:own]
         starts = range(0, max(own, 1), _CHUNK)
         laws = [_law(self._term, tables, edges, at, min(at + _CHUNK, own)) for at in starts]
         law = Reported(*map(np.concatenate, zip(*laws, strict=True)))
-        return _found(mean, energies, pushes, law.epistemic, law.aleatoric)
+        return Found.of(mean, law.epistemic, law.aleatoric)._replace(energies=energies)
 
-    def _sweep(self, engine: Engine, edges: Pairs, own: int) -> np.ndarray:
+    def _sweep(self, engine: Engine, edges: Pairs, own: int) -> None:
         links, slots = engine.link(edges, ways=1)
         # An edge's way back is another edge, perhaps another rank's. A row of zeros stands for it.
         slots[:, 1] = count = len(edges.first)
         links = links._replace(vectors_bar=np.zeros((count + 1, 4), np.float32))
         spans, table = share_out(links, own), engine.shared.table[: len(edges.numbers)]
         engine.sweep(links, spans, PREDICTION, self._halo.spread)
-        sum_forces(*edges[1:], slots, links.vectors_bar, table)
-        pushes = table[:, FORCES].copy()
+        sum_forces(*edges[1:4], slots, links.vectors_bar, table)
         self._halo.collect(table[:, FORCES.start : VIRIAL.stop])
         # An atom's law rests on its neighbours' forces and leverages.
         self._halo.spread(table[:, FORCES])
         self._halo.spread(engine.shared.leverages)
         engine.find_laws(links, spans)
-        return pushes
 
 
-_ON_DOMAIN: dict[type, Any] = {NetworkTerm: _Networks, Wall: _Wall}
+_ON_DOMAIN: dict[type, Any] = {NetworkTerm: _Networks, Coulomb: _Coulomb, Wall: _Wall}
 
 
 def _law(

@@ -41,6 +41,16 @@ class Halo:
         for places, values in self._swap(rows, self._ghosts, self._lent):
             np.add.at(rows, places, values)
 
+    def total(self, rows: np.ndarray) -> None:
+        """Give each atom and its ghosts the sum of their rows."""
+        self.collect(rows)
+        self.spread(rows)
+
+    def gathered(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
+        """All ranks' rows, and where these start among them."""
+        parts = self._ranks.allgather(rows)
+        return np.concatenate(parts), sum(map(len, parts[: self._ranks.rank]))
+
     def _look_up(self, own: np.ndarray, ghosts: np.ndarray) -> np.ndarray:
         """Each ghost's rank and row. No rank hears of all: tag t is listed on rank t % size."""
         ranks = self._ranks

@@ -8,8 +8,8 @@ import numpy as np
 
 from nnp_uq.errors import InputError
 
-LAMMPS_ORDER = ([0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2])  # xx, yy, zz, xy, xz, yz
-_VIRIAL_ATOM = 4  # the bit of `vflag` that asks for each atom's virial
+_LAMMPS_ORDER = ([0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2])  # xx, yy, zz, xy, xz, yz
+VIRIAL_ATOM = 4  # the bit of `vflag` that asks for each atom's virial
 _FORCE, _MODIFY = 9, 10  # their places among the pointers that the class LAMMPS begins with
 _STRING = "RKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"  # const std::string &
 
@@ -51,12 +51,14 @@ class Internals:
         self._lmp.lib.lammps_free(c_void_p(found.begin))
         return found.begin != found.end
 
-    def add_atom_virials(self, vflag: int, virials: np.ndarray) -> None:
+    def add_virials(self, vflag: int, virials: np.ndarray) -> None:
         """The own atoms' shares of stress × volume. ML-IAP takes them with its own edges only."""
-        if not vflag & _VIRIAL_ATOM:
+        if not (vflag and len(virials)):
             return
+        if not vflag & VIRIAL_ATOM:
+            virials = virials.sum(0, keepdims=True)
         pair = self._pair_match(self._force, _string("^hybrid"), 0, 0)
-        rows = (virials + virials.mT)[:, *LAMMPS_ORDER] / -2
+        rows = (virials + virials.mT)[:, *_LAMMPS_ORDER] / -2
         for atom, row in enumerate(rows.tolist()):
             self._tally(pair, atom, atom, len(rows), True, *row)  # Half goes to each of the two.
 

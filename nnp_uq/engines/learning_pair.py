@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from nnp_uq.engines import messages
-from nnp_uq.engines.internals import LAMMPS_ORDER
-from nnp_uq.engines.messages import Amendment, Reply, Step
+from nnp_uq.engines.messages import Reply, Step
 from nnp_uq.engines.pair import PairStyle
 from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
 
 _LONGEST_NAP = 0.01  # s
-_FIX = "nnp_uq_virial"
 
 
 class Line:
@@ -48,9 +46,6 @@ class LearningPairStyle(PairStyle):
         self.timestep: int | None = None  # of the last forces, while a `run` is under way
         self.restart: str | None = None  # that the run has asked for, and halted LAMMPS for
         self._tallied: int | None = None
-        self._extra_virial = np.zeros((3, 3))  # beyond what LAMMPS sums, and with its sign
-        lmp.command(f"fix {_FIX} all external pf/callback 1 1")
-        lmp.set_fix_external_callback(_FIX, self._give_extra_virial)
 
     def load(self, file: str | None) -> None:
         if file is not None:
@@ -59,27 +54,32 @@ class LearningPairStyle(PairStyle):
 
     def _compute(self, data: Any) -> None:
         ranks, own = self._line.ranks, self._lmp.extract_setting("nlocal")
-        table, virial, tags = self._table(own), np.zeros((3, 3)), self._column("id", own)
+        table, virials, tags = self._table(own), np.zeros((own, 3, 3)), self._column("id", own)
         if self._domain is not None:
             found = self._evaluate(data, self._domain)
             table[:, messages.FORCE], table[:, messages.ENERGY] = found.forces, found.energies
-            laws = found.epistemic, found.aleatoric, found.beneath
-            table[:, messages.EPISTEMIC :], virial = np.column_stack(laws), found.virials.sum(0)
+            table[:, messages.EPISTEMIC : messages.CHARGE] = np.column_stack(found[3:6])
+            table[:, messages.CHARGE] = np.nan if found.charges is None else found.charges
+            virials = found.virials
         step, order = None, np.empty(0, np.int64)
-        if parts := ranks.gather((tags, table, virial)):
-            all_tags, tables, virials = zip(*parts, strict=True)
+        if parts := ranks.gather((tags, table, virials.sum(0))):
+            all_tags, tables, totals = zip(*parts, strict=True)
             order = (joined := np.concatenate(all_tags)).argsort()
             _, cell, pbc = self._box()
             step = Step(
-                np.concatenate(tables)[order], cell, pbc, np.sum(virials, 0), self._elapsed()
+                np.concatenate(tables)[order], cell, pbc, np.sum(totals, 0), self._elapsed()
             )
             order = joined[order]
         reply: Reply = self._line.ask(step)
-        self._extra_virial = np.zeros((3, 3))
-        if reply.amendment is None:
-            self._give(data, table[:, messages.ENERGY].copy(), table[:, messages.EPISTEMIC])
+        if (amendment := reply.amendment) is None:
+            energies, forces = table[:, messages.ENERGY].copy(), table[:, messages.FORCE]
+            self._give(data, energies, forces, virials, table[:, messages.EPISTEMIC])
         else:
-            self._amend(data, table, reply.amendment, ranks.bcast(order).searchsorted(tags))
+            rows = ranks.bcast(order).searchsorted(tags)
+            energies, forces = amendment.energies[rows], amendment.forces[rows]
+            virials = virials + amendment.virial / len(amendment.forces)
+            self._give(data, energies, forces, virials, amendment.epistemic[rows])
+        self._charge = reply.charge
         self.load(reply.model)
         if self.timestep is not None:
             self.timestep = self._lmp.extract_global("ntimestep")
@@ -95,39 +95,11 @@ class LearningPairStyle(PairStyle):
             self._tallied = self.timestep + 1
             self._lmp.addstep_compute_all(self._tallied)
 
-    def _amend(self, data: Any, table: np.ndarray, amendment: Amendment, rows: np.ndarray) -> None:
-        change = amendment.forces[rows] - table[:, messages.FORCE]
-        if len(rows):
-            data.f[: len(rows)] += change
-        self._give(data, amendment.energies[rows], amendment.epistemic[rows])
-        if amendment.virial is not None:
-            # LAMMPS will sum position × force, which is no virial for forces without pairs.
-            spurious = self._column("x", len(rows)).T @ change
-            self._extra_virial = (
-                -spurious * self._line.ranks.size - amendment.virial
-            )  # It averages.
-            share = amendment.virial / len(amendment.forces)
-            self._internals.add_atom_virials(data.vflag, np.broadcast_to(share, (len(rows), 3, 3)))
-
-    def _give_extra_virial(self, *arguments: Any) -> None:
-        """The call of a fix that adds no force."""
-        self._lmp.fix_external_set_virial_global(_FIX, self._extra_virial[LAMMPS_ORDER])
-        if (forces := arguments[-1]) is not None:
-            forces[:] = 0
-
     def _elapsed(self) -> float:
         if self.timestep is None:
             return 0.0
         steps = self._lmp.extract_global("ntimestep") - self.timestep
         return 1000 * self._lmp.extract_global("dt") * steps
-
-    def _box(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Its corner, cell and periodicity."""
-        low, high, xy, yz, xz, periodic, _ = self._lmp.extract_box()
-        cell = np.diag(np.subtract(high, low))
-        cell[1, 0], cell[2, 0], cell[2, 1] = xy, xz, yz
-        pbc = np.array(periodic, bool)
-        return np.multiply(low, pbc.any()), cell * pbc.any(), pbc
 
     def _table(self, own: int) -> np.ndarray:
         """With the atoms as they would lie had none been wrapped into the box."""

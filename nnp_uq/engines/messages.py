@@ -6,7 +6,7 @@ import numpy as np
 
 # The columns of a step's table, which has a row for each atom in the order of their IDs.
 NUMBER, MASS, POSITION, VELOCITY, FORCE = 0, 1, slice(2, 5), slice(5, 8), slice(8, 11)
-ENERGY, EPISTEMIC, ALEATORIC, BASE_EPISTEMIC, COLUMNS = range(11, 16)
+ENERGY, EPISTEMIC, ALEATORIC, BASE_EPISTEMIC, CHARGE, COLUMNS = range(11, 17)
 
 
 class Plan(NamedTuple):
@@ -34,13 +34,14 @@ class Amendment(NamedTuple):
     forces: np.ndarray
     energies: np.ndarray
     epistemic: np.ndarray
-    virial: np.ndarray | None  # the change in it
+    virial: np.ndarray  # the change in it
 
 
 class Reply(NamedTuple):
     amendment: Amendment | None
     model: str | None  # a new one for the steps to come
     restart: str | None  # a file to write, as soon as a `run` can halt
+    charge: int  # of the box
 
 
 class Halted(NamedTuple):

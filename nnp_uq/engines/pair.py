@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from ase import Atoms
 from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
 from nnp_uq import allocation
 from nnp_uq.backends.compiling import build
 from nnp_uq.backends.native.cache import KERNELS
+from nnp_uq.engines.charges import Place
 from nnp_uq.engines.domain import Domain, Found
 from nnp_uq.engines.extrapolation import ExtrapolationGuard
 from nnp_uq.engines.halo import Halo
-from nnp_uq.engines.internals import Internals
+from nnp_uq.engines.internals import VIRIAL_ATOM, Internals
 from nnp_uq.engines.neighbours import Neighbours
 from nnp_uq.engines.styles import Styles
 from nnp_uq.errors import InputError, NNPError
@@ -32,14 +34,19 @@ _PER_ATOM = _VECTOR = 1  # LAMMPS's constants
 
 
 def include(
-    handle: Any, elements: Sequence[str], places: Sequence[str], digest: str, threshold: str = ""
+    handle: Any,
+    elements: Sequence[str],
+    places: Sequence[str],
+    digest: str,
+    threshold: str = "",
+    charge: str = "",
 ) -> None:
     """What an exported file calls. Its model is in one of the `places`."""
     lmp = connected(handle)
     with ending_on_error(lmp):
         for path in map(Path, places):
             if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == digest:
-                ExportedPairStyle(lmp, elements, load_model(path), threshold)
+                ExportedPairStyle(lmp, elements, load_model(path), threshold, charge)
                 return
         raise InputError(f"put {places[0]}, as it was exported, in the working folder")
 
@@ -80,7 +87,7 @@ class PairStyle:
         self._composition: np.ndarray | None = None  # at the last force call of Monte Carlo
         self._domain: Domain | None = None
         self._known: Sequence[int] = self._numbers[1:].tolist()
-        self._has_run = False
+        self._has_run, self._charge = False, 0  # of the whole box
         torch.set_num_threads(allocation.chosen_threads() or 1)  # as LAMMPS does
         build(KERNELS)
         self._install()
@@ -102,34 +109,52 @@ class PairStyle:
         with ending_on_error(self._lmp):
             if not self._has_run:
                 self._check_masses()
-                self._has_run = True
             self._styles.check(data.eflag)
             if self._styles.has_monte_carlo:
                 self._check_swap()
             self._compute(data)
+            self._has_run = True
 
     def _compute(self, data: Any) -> None:
         raise NotImplementedError
 
     def _evaluate(self, data: Any, domain: Domain) -> Found:
-        """It adds the forces to LAMMPS's."""
         own, atoms = self._lmp.extract_setting("nlocal"), self._lmp.extract_setting("nall")
         if own and not (data.nlistatoms == own and (data.iatoms[:own] == np.arange(own)).all()):
             raise InputError("the potential needs every atom in its neighbour list")
         self._halo.follow(self._column("id", atoms).astype(np.int64), own)
         # A rank may have no atoms at all, and the kernels need one.
         numbers = self._evaluated_as[np.append(self._column("type", atoms), 1)]
-        found = domain.evaluate(self._neighbours.edges(numbers, self._column("x", atoms), own), own)
-        if own:
-            data.f[:] += found.pushes[:atoms]
-        self._internals.add_atom_virials(data.vflag, found.virials)
-        return found
+        positions, (corner, cell, pbc) = self._column("x", atoms), self._box()
+        edges = self._neighbours.edges(numbers, positions, own)
+        if self._charge:
+            excess = self._charge / self._ranks.allreduce(own)
+            edges = edges._replace(excess=np.full(len(numbers), excess))
+        shares_virial = bool(data.vflag & VIRIAL_ATOM)
+        return domain.evaluate(edges, Place(positions[:own] - corner, cell[pbc], shares_virial))
 
-    def _give(self, data: Any, energies: np.ndarray, epistemic: np.ndarray) -> None:
+    def _give(
+        self,
+        data: Any,
+        energies: np.ndarray,
+        forces: np.ndarray,
+        virials: np.ndarray,
+        epistemic: np.ndarray,
+    ) -> None:
         data.energy = energies.sum()
+        self._internals.add_virials(data.vflag, virials)
         if len(energies):
+            data.f[: len(forces)] += forces
             data.eatoms = energies
             self._lmp.numpy.extract_fix("epistemic", _PER_ATOM, _VECTOR)[:] = epistemic
+
+    def _box(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Its corner, cell and periodicity."""
+        low, high, xy, yz, xz, periodic, _ = self._lmp.extract_box()
+        cell = np.diag(np.subtract(high, low))
+        cell[1, 0], cell[2, 0], cell[2, 1] = xy, xz, yz
+        pbc = np.array(periodic, bool)
+        return np.multiply(low, pbc.any()), cell * pbc.any(), pbc
 
     def _column(self, name: str, rows: int) -> np.ndarray:
         """A view of LAMMPS's own array."""
@@ -189,6 +214,7 @@ class PairStyle:
             f"pair_style hybrid/overlay mliap unified EXISTS 0 zero {self._cutoff} full",
             "pair_coeff * * mliap" + " X" * (len(self._numbers) - 1),
             "pair_coeff * * zero",
+            "pair_modify nofdotr",  # Position × force is no virial for forces without pairs.
             "fix epistemic all store/state 0 id",  # a number for each atom, which moves with it
         ):
             self._lmp.command(command)
@@ -197,17 +223,28 @@ class PairStyle:
 class ExportedPairStyle(PairStyle):
     """A model alone."""
 
-    def __init__(self, lmp: Any, elements: Sequence[str], model: Model, threshold: str) -> None:
+    def __init__(
+        self, lmp: Any, elements: Sequence[str], model: Model, threshold: str, charge: str
+    ) -> None:
         super().__init__(lmp, elements, model.shape.cutoff)
         self.use(model)
+        self._model, self._declared = model, {"charge": int(charge)} if charge else {}
         limit = float(threshold) if threshold else None
         self._guard = ExtrapolationGuard(lmp, self._ranks, self._styles, model, limit)
 
     def _compute(self, data: Any) -> None:
         assert self._domain is not None
+        if not self._has_run:
+            self._find_charge()
         found = self._evaluate(data, self._domain)
         if not np.isfinite((energy := found.energies.sum()) + found.forces.sum()):
             raise InputError("the forces are not finite")
         tags = self._column("id", len(found.energies))
         self._guard.check(tags, energy, found.epistemic)
-        self._give(data, found.energies, found.epistemic)
+        self._give(data, *found[:4])
+
+    def _find_charge(self) -> None:
+        types = self._column("type", self._lmp.extract_setting("nlocal"))
+        box = Atoms(self._halo.gathered(self._numbers[types])[0], info=self._declared)
+        self._model.check_structure(box)
+        self._charge = self._model.charge_of(box)

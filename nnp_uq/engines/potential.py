@@ -32,6 +32,7 @@ def write_potential(
     output: Path,
     elements: str | Sequence[str],
     threshold: float | None,
+    charge: int | None,
     overwrite: bool,
 ) -> None:
     """With a copy of the model beside it, which no later learning changes."""
@@ -55,5 +56,6 @@ def write_potential(
         "# Include it once the box exists. Each atom's uncertainty, in eV/A, is then f_epistemic.\n"
     )
     limit = "" if threshold is None else str(float(threshold))
-    call = calling("pair", "include", names, places, digest.hexdigest(), limit)
+    total = "" if charge is None else str(int(charge))
+    call = calling("pair", "include", names, places, digest.hexdigest(), limit, total)
     write_text(output, heading + call)

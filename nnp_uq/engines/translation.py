@@ -29,28 +29,29 @@ def atoms_of(step: Step, state: State) -> Atoms:
 
 def prediction_of(step: Step, atoms: Atoms, bound_factor: float) -> Prediction:
     """As much of one as the loop and the records use."""
-    energies, epistemic, aleatoric, taught = step.table[:, messages.ENERGY :].T
-    has_stress = atoms.pbc.any()
+    energies, epistemic, aleatoric, taught, charges = step.table[:, messages.ENERGY :].T
+    has_stress, has_charges = atoms.pbc.any(), np.isfinite(charges).all()
     return replace(
         Prediction.of_ignorance(len(atoms)),
         energy=float(energies.sum()),
         energies=energies,
         forces=step.table[:, messages.FORCE],
         stress=full_3x3_to_voigt_6_stress(step.virial) / atoms.cell.volume if has_stress else None,
-        stresses=np.zeros((len(atoms), 6)) if has_stress else None,
         epistemic=epistemic,
         aleatoric=aleatoric,
         force_error_bound=bound_factor * epistemic,
         beneath=taught,
+        charges=charges if has_charges else None,
+        dipole=charges @ atoms.positions if has_charges and not has_stress else None,
     )
 
 
 def amendment_of(step: Step, results: dict[str, Any]) -> Amendment:
-    shares, virial = results["energies"], None
+    shares, virial = results["energies"], np.zeros((3, 3))  # or the model's stands
     if "stress" in results:
         volume = abs(np.linalg.det(step.cell))
         virial = voigt_6_to_full_3x3_stress(results["stress"]) * volume - step.virial
-    elif step.pbc.any():  # The model's stress stands, where the reference gives none.
-        virial = np.zeros((3, 3))
+    elif not step.pbc.any():
+        virial = -step.table[:, messages.POSITION].T @ results["forces"] - step.virial
     energies = shares + (results["energy"] - shares.sum()) / len(shares)
     return Amendment(results["forces"], energies, results["epistemic"], virial)

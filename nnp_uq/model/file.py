@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from ase import Atoms
+from ase.symbols import symbols2numbers
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -24,8 +25,10 @@ from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, replacing
 from nnp_uq.formats import FORMAT_VERSION, Format
 from nnp_uq.model.architecture import Architecture
+from nnp_uq.model.coulomb import Coulomb
+from nnp_uq.model.fragments import KnownFragments
 from nnp_uq.model.model import History, Model
-from nnp_uq.model.offsets import Offsets
+from nnp_uq.model.offsets import Offsets, composition, span_of
 from nnp_uq.model.potential import Potential
 from nnp_uq.model.spacing import Spacing
 from nnp_uq.model.wall import Wall
@@ -69,11 +72,25 @@ def _to_format_3(content: tuple[dict[str, Any], Arrays]) -> tuple[dict[str, Any]
     unknown = ("calibration/familiar_deviation", "calibration/familiar_drift", "offsets/misfit")
     arrays = {name: values for name, values in arrays.items() if name != "calibration/usual"}
     arrays |= {name: np.zeros(1) for name in unknown}
+    arrays["offsets/fitted"] = _with_charges(arrays["offsets/fitted"], record["states"])
+    for member in range(record["members"]):  # The networks were blind to charge.
+        embedding = arrays[f"member{member}/network.embedding"]
+        arrays[f"member{member}/network.charge_embedding"] = np.zeros_like(embedding)
+    states = {formula: [state] for formula, state in record["states"].items()}
+    record |= {"states": states, "long_range": "off", "coulomb": None}
     if record["base"]:
         record["base"], own = _to_format_3((record["base"], _part(arrays, "base")))
         arrays = {name: v for name, v in arrays.items() if not name.startswith("base/")}
         arrays |= {f"base/{name}": values for name, values in own.items()}
     return record, arrays
+
+
+def _with_charges(fitted: np.ndarray, states: Mapping[str, State]) -> np.ndarray:
+    """The compositions whose energies were fitted each had one charge."""
+    charges = {formula: state[0] or 0 for formula, state in states.items() if formula}
+    if not any(charges.values()):
+        return fitted
+    return span_of([composition(symbols2numbers(f), charge) for f, charge in charges.items()])
 
 
 _FORMAT = Format({2: _to_format_2, 3: _to_format_3})
@@ -100,6 +117,7 @@ def _taken_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "spacing": asdict(model.spacing) if model.spacing else {},
         "wall": asdict(model.wall) if model.wall else {},
     }
+    coulomb, sections["coulomb"] = _of_coulomb(model.coulomb) if model.coulomb else (None, {})
     for index, score in enumerate(model.trials):
         sections[f"trial{index}"] = score._asdict()
     for index, member in enumerate(model.members):
@@ -118,9 +136,23 @@ def _taken_apart(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "level": model.level,
         "states": dict(model.states or {}),
         "history": model.history.model_dump(mode="json"),
+        "long_range": model.long_range,
+        "coulomb": coulomb,
         "base": base,
     }
     return record, arrays
+
+
+def _of_coulomb(term: Coulomb) -> tuple[dict[str, Any], Arrays]:
+    arrays = {name: v for name, v in asdict(term).items() if isinstance(v, np.ndarray)}
+    record = {name: v for name, v in asdict(term).items() if name not in arrays}
+    record["fragments"] = term.fragments.charges
+    return record, arrays | {"neutral": term.fragments.neutral}
+
+
+def _coulomb(record: Mapping[str, Any], arrays: dict[str, Any]) -> Coulomb:
+    fragments = KnownFragments(arrays.pop("neutral"), record["fragments"])
+    return Coulomb(**{**record, **arrays, "fragments": fragments})
 
 
 def is_model_file(path: PathLike) -> bool:
@@ -177,7 +209,7 @@ def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
         member.load_state_dict({k: torch.tensor(v) for k, v in section(f"member{index}").items()})
     calibration = section("calibration")
     calibration |= {k: calibration[k].item() for k in _CALIBRATION_NUMBERS}
-    states = {formula: State(*state) for formula, state in record["states"].items()}
+    states = {name: tuple(State(*each) for each in own) for name, own in record["states"].items()}
     replay = unpack_frames(section("replay"), "replay set")
     held_out = unpack_frames(section("held_out"), "calibration set")
     complete_states([*replay, *held_out], states)
@@ -195,4 +227,6 @@ def _assemble(record: Mapping[str, Any], arrays: Arrays) -> Model:
         states,
         _assemble(record["base"], section("base")) if record["base"] else None,
         Wall(**wall) if (wall := section("wall")) else None,
+        _coulomb(record["coulomb"], section("coulomb")) if record["coulomb"] else None,
+        record["long_range"],
     )

@@ -11,13 +11,14 @@ from ase import Atoms
 from ase.data import chemical_symbols
 from pydantic import ConfigDict
 
-from nnp_uq.data.compositions import States, formula_of, has_state, own_state
+from nnp_uq.data.compositions import States, has_state, states_for
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level
-from nnp_uq.data.state import State, declared_state
+from nnp_uq.data.state import State, declared_state, own_state
 from nnp_uq.errors import InputError
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.core import ELEMENT_ROWS
+from nnp_uq.model.coulomb import Coulomb, LongRange
 from nnp_uq.model.network_term import NetworkTerm
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
@@ -30,7 +31,7 @@ from nnp_uq.uncertainty.calibration import Calibration, Score
 # A coarse model may reach this multiple of what it had on the structures that calibrated it.
 _UNCERTAINTY_LIMIT, _COARSE_LIMIT = 0.5, 3.0
 
-Term = NetworkTerm | Wall
+Term = NetworkTerm | Coulomb | Wall
 
 
 class History(Settings):
@@ -62,11 +63,18 @@ class Model:
     # Of a taught model: what has learned the teacher. The members then learn the reference less it.
     base: "Model | None" = None
     wall: Wall | None = None  # Formats 1 and 2 had none.
+    coulomb: Coulomb | None = None  # nor this
+    long_range: LongRange = "off"  # whether learning is to give it one
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
-        """The network that learns the reference comes first. One wall serves them all."""
-        return (*(part._network for part in self.parts), *filter(None, [self.wall]))
+        """The network that learns the reference comes first. A base gives its network alone."""
+        others = [term for term in (self.coulomb, self.wall) if term is not None]
+        return (*(part._network for part in self.parts), *others)
+
+    @property
+    def has_charges(self) -> bool:
+        return self.coulomb is not None and self.coulomb.is_determined
 
     @property
     def _network(self) -> NetworkTerm:
@@ -119,24 +127,40 @@ class Model:
             raise InputError("the model is not calibrated, so no threshold can vouch for it")
 
     def knows_state(self, numbers: np.ndarray, state: State) -> bool:
-        return self.states is None or state == State() or has_state(self.states, numbers, state)
+        if self.states is None or state == State():
+            return True
+        return has_state(states_for(self.states, numbers), state)
+
+    def charge_of(self, atoms: Atoms) -> int:
+        """A structure that declares none is neutral, unless no label like it was."""
+        if (charge := own_state(atoms).charge) is not None or not self._has_ions:
+            return charge or 0
+        assert self.states is not None
+        charges = {each.charge or 0 for each in states_for(self.states, atoms.numbers)}
+        if 0 not in charges and len(charges) > 1:
+            listed = " and ".join(map(str, sorted(charges)))
+            raise InputError(f"the model has learned the charges {listed}: say which this has")
+        return min(charges, key=abs)
+
+    @cached_property
+    def _has_ions(self) -> bool:
+        return any(state.charge for each in (self.states or {}).values() for state in each)
 
     def check_structure(self, atoms: Atoms) -> None:
-        """The network is blind to charge and spin: it has those of its labels."""
+        """Nothing in a structure's features says that its charge or spin is new."""
         self.check_elements(atoms.numbers)
         state = own_state(atoms)
         if self.knows_state(atoms.numbers, state):
             return
         assert self.states is not None
-        known = self.states.get(formula_of(atoms.numbers))
-        labels = [known] if known is not None else set(self.states.values()) or [State()]
+        labels = states_for(self.states, atoms.numbers)
         if all(each.spin is None for each in labels):  # Initial moments are then no evidence.
             state = State(state.charge, declared_state(atoms).spin)
-        if not self.knows_state(atoms.numbers, state):
+        if not has_state(labels, state):
             raise InputError(
-                f"the model cannot take {state}: it sees only elements and positions, and its "
-                f"labels have {', or '.join(sorted(map(str, labels)))}. Learn this state from a "
-                "reference or, if the labels are of it, remove what the structure declares"
+                f"the model cannot take {state}: its labels have "
+                f"{', or '.join(sorted(map(str, labels)))}. Learn this state from a reference or, "
+                "if the labels are of it, remove what the structure declares"
             )
 
 

@@ -17,6 +17,8 @@ from nnp_uq.uncertainty.sngp import RandomFourierFeatures
 
 _FOURIER_FEATURES = 1024
 _KERNEL_LENGTH = 3.0
+# The total charge is an input of 1 in a structure of this many atoms.
+CHARGE_GAIN = 8.0
 
 
 class Response(NamedTuple):
@@ -74,6 +76,7 @@ class Network(nn.Module):
         self.harmonics = Harmonics(max(shape.degrees), dtype)
         self.radial = Radial(shape, draw)
         self.embedding = draw.normal(ELEMENT_ROWS, shape.channels)
+        self.charge_embedding = nn.Parameter(torch.zeros_like(self.embedding))
         passed = [
             min(shape.message_degree, *pair)
             for pair in zip(shape.degrees, shape.degrees[1:], strict=False)
@@ -117,7 +120,8 @@ class Network(nn.Module):
             self.radial(graph, reduced) * (envelope * self.message_scale)[..., None],
             self.harmonics(graph.vectors / distances[..., None]),
         )
-        state, scalars = None, self.embedding[graph.numbers]
+        charged = CHARGE_GAIN * graph.excess[:, None] * self.charge_embedding[graph.numbers]
+        state, scalars = None, self.embedding[graph.numbers] + charged
         tensors: list[Tensor] = []
         nearest = []
         for layer in self.layers:

@@ -63,7 +63,7 @@ def like(other: Any, values: np.ndarray) -> Any:
 
 
 def _sums(pairs: Pairs, elements: np.ndarray, cutoff: float) -> Any:
-    numbers, first, second, vectors = pairs
+    numbers, first, second, vectors, _ = pairs
     squared, radii = (vectors * vectors) @ like(vectors, np.ones(3)), covalent_radii[numbers]
     closeness = like(vectors, np.square(radii[first] + radii[second])) / squared
     kinds, width = elements.searchsorted(numbers), _POWERS * len(elements)

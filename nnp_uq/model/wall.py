@@ -48,7 +48,7 @@ class Wall:
             shortest[block] = np.minimum(shortest[block], wall.shortest)
             is_present[wall.elements] = True
         for frame in frames:
-            numbers, first, second, vectors = frame.pairs(cutoff)
+            numbers, first, second, vectors, _ = frame.pairs(cutoff)
             lengths = np.linalg.norm(vectors, axis=1)
             np.minimum.at(shortest, (numbers[first], numbers[second]), lengths)
             is_present[numbers] = True
@@ -71,7 +71,7 @@ class Wall:
         It starts softly for a contact and steeply for a bond. It ends as 1/r³, since a network
         can attract by hundreds of eV/Å at half a bond length.
         """
-        numbers, first, second, vectors = pairs
+        numbers, first, second, vectors, _ = pairs
         squared = np.einsum("pi,pi->p", vectors, vectors)
         near = (squared < self._squared_reach).nonzero()[0]
         onsets = self._squared_onsets[numbers[first[near]], numbers[second[near]]]

@@ -119,9 +119,10 @@ def _answer(assembly: Assembly, atoms: Atoms, state: State) -> Answer:
         _checked("an energy", energy, ()).item(),
         _checked("forces", forces, (len(work), 3)),
         None if stress is None else _checked("a stress", stress, (6,)),
+        dipole=None if work.pbc.any() else _extra(results.get("dipole"), (3,)),
+        charges=_extra(results.get("charges"), (len(work),)),
     )
-    shapes = {"dipole": (3,), "charges": (len(work),), "gap": (), "s_squared": ()}
-    return Answer(frame, state, **{k: _extra(results.get(k), shape) for k, shape in shapes.items()})
+    return Answer(frame, state, **{k: _extra(results.get(k), ()) for k in ("gap", "s_squared")})
 
 
 def _as_read_by(assembly: Assembly, atoms: Atoms, state: State) -> Atoms:

@@ -44,7 +44,7 @@ class Step(NamedTuple):
         if not np.array_equal(before.numbers, after.numbers) or any(before.pbc != after.pbc):
             return None
         moments = before.get_initial_magnetic_moments(), after.get_initial_magnetic_moments()
-        if not np.array_equal(*moments):
+        if not np.array_equal(*moments) or known.charge != new.charge:
             return None
         if known.energy is None or known.forces is None or new.forces is None:
             return None

@@ -54,7 +54,7 @@ def draw(
             ink = "black" if values[index] > 0.4 * low + 0.6 * high else "white"
             ax.text(x, y, atoms.symbols[index], ha="center", va="center", c=ink, zorder=depth)
     unwrapped = Atoms(atoms.numbers, atoms.positions)
-    _, first, second, vectors = find_pairs(unwrapped, 2 * _BOND * radii.max())
+    _, first, second, vectors, _ = find_pairs(unwrapped, 2 * _BOND * radii.max())
     is_bond = np.linalg.norm(vectors, axis=1) < _BOND * (radii[first] + radii[second])
     for ends in points[np.column_stack([first, second])[is_bond]]:
         ax.plot(*ends.T[:2], c="0.6", lw=2, zorder=ends[:, 2].min() - 1e-3)

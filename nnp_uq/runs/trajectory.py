@@ -20,7 +20,16 @@ class FrameFormat:
     def __init__(self, atoms: Atoms) -> None:
         constant = atoms.copy()
         constant.cell = np.zeros((3, 3))
-        for name in (*_CHANGING, "step", "time_fs", "source", "Lattice", "Properties"):
+        for name in (
+            *_CHANGING,
+            "charges",
+            "dipole",
+            "step",
+            "time_fs",
+            "source",
+            "Lattice",
+            "Properties",
+        ):
             constant.arrays.pop(name, None)
             constant.info.pop(name, None)
         count, header, *lines = to_extxyz(constant, {}).removesuffix("\n").split("\n")
@@ -29,18 +38,22 @@ class FrameFormat:
         self._count, self._columns = count, columns
         rows = (line.replace("%", "%%").split(maxsplit=4) for line in lines)
         tail = _NUMBER * sum(_CHANGING.values())
-        self._rows = "".join(f"{r[0]:2}{_NUMBER * 3}{' '.join(['', *r[4:]])}{tail}\n" for r in rows)
+        plain = [f"{r[0]:2}{_NUMBER * 3}{' '.join(['', *r[4:]])}{tail}" for r in rows]
+        self._rows = {n: "".join(f"{row}{_NUMBER * n}\n" for row in plain) for n in (0, 1)}
 
     def text(self, atoms: Atoms, results: Mapping[str, Any], record: StepRecord) -> str:
         header = [f'Lattice="{_listed(atoms.cell.array)}"'] if atoms.cell.array.any() else []
-        header += [self._columns, f"step={record.step}"]
+        charges = [results["charges"]] if "charges" in results else []
+        header += [self._columns + ":charges:R:1" * len(charges), f"step={record.step}"]
         header += [] if record.time_fs is None else [f"time_fs={float(record.time_fs)}"]
         header += [f"source={record.source} energy={float(results['energy'])}"]
         if "stress" in results:
             header += [f'stress="{_listed(voigt_6_to_full_3x3_stress(results["stress"]))}"']
+        if "dipole" in results:
+            header += [f'dipole="{_listed(results["dipole"])}"']
         predicted = (results[name] for name in _CHANGING if name != "momenta")
-        numbers = np.column_stack([atoms.positions, atoms.get_momenta(), *predicted])
-        rows = self._rows % tuple(numbers.ravel().tolist())
+        numbers = np.column_stack([atoms.positions, atoms.get_momenta(), *predicted, *charges])
+        rows = self._rows[len(charges)] % tuple(numbers.ravel().tolist())
         return f"{self._count}\n{' '.join(header)} {self._info}\n{rows}"
 
 

@@ -35,12 +35,12 @@ def offset_shift(frames: Sequence[Frame], relabel: Relabel, source: str) -> Offs
             if miss > _SAME_FORCES:
                 raise _mixed(f"the reference's forces are {miss:.2f} eV/Å from those of {source}")
     gaps = [
-        (old.atoms.numbers, new.energy - old.energy)
+        (composition(new.atoms.numbers, old.charge), new.energy - old.energy, len(old))
         for old, new in pairs
         if old.energy is not None and new.energy is not None
     ]
-    shift = Offsets().corrected([numbers for numbers, _ in gaps], [gap for _, gap in gaps])
-    miss = max((abs(gap - shift.energies[z].sum()) / len(z) for z, gap in gaps), default=0.0)
+    shift = Offsets().corrected([counts for counts, _, _ in gaps], [gap for _, gap, _ in gaps])
+    miss = max((abs(gap - shift.energies @ counts) / n for counts, gap, n in gaps), default=0.0)
     if miss > _SAME_ENERGIES:
         raise _mixed(
             f"offsets aside, the reference's energies are {miss:.3f} eV/atom from those of {source}"
@@ -54,10 +54,10 @@ def offset_shift(frames: Sequence[Frame], relabel: Relabel, source: str) -> Offs
 
 def shifted_frames(frames: Sequence[Frame], shift: Offsets) -> list[Frame]:
     def energy(frame: Frame) -> float | None:
-        numbers = frame.atoms.numbers
-        if frame.energy is None or (_is_large(shift) and shift.uncertainty(numbers)):
+        numbers, charge = frame.atoms.numbers, frame.charge
+        if frame.energy is None or (_is_large(shift) and shift.uncertainty(numbers, charge)):
             return None  # No check reached this composition. Its forces still count.
-        return frame.energy + shift.energies[numbers].sum()
+        return frame.energy + shift.total(numbers, charge)
 
     return [replace(frame, energy=energy(frame)) for frame in frames]
 
@@ -91,7 +91,8 @@ def _checked_pairs(frames: Sequence[Frame], relabel: Relabel) -> list[tuple[Fram
     pairs: list[tuple[Frame, Frame]] = []
     spare = []
     for frame in ordered:
-        counts = [composition(f.atoms.numbers) for f in (*(old for old, _ in pairs), frame)]
+        chosen = (*(old for old, _ in pairs), frame)
+        counts = [composition(each.atoms.numbers, each.charge) for each in chosen]
         if np.linalg.matrix_rank(counts) == len(pairs):
             spare.append(frame)
         elif (label := relabel(frame.atoms)) is not None:

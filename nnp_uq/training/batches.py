@@ -11,6 +11,7 @@ from torch import Tensor
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.graph import Graph, build_graph
 from nnp_uq.data.pairs import Pairs
+from nnp_uq.model.offsets import Offsets
 
 # The pairs of more atoms than this would fill the memory, and are searched for at each step.
 _MOST_KEPT_ATOMS = 100_000
@@ -21,6 +22,7 @@ class Example(NamedTuple):
 
     frame: Frame
     cutoff: float
+    charge: int
     energy: float  # without the element offsets
     forces: np.ndarray
     virial: np.ndarray  # dE/dε
@@ -32,7 +34,7 @@ class Example(NamedTuple):
 
     @property
     def pairs(self) -> Pairs:
-        return self.frame.pairs(self.cutoff)
+        return self.frame.pairs(self.cutoff).charged(self.charge)
 
 
 class Targets(NamedTuple):
@@ -44,19 +46,20 @@ class Targets(NamedTuple):
     present: Tensor  # (B, 3)
 
 
-def to_examples(frames: Sequence[Frame], cutoff: float, offsets: np.ndarray) -> list[Example]:
+def to_examples(frames: Sequence[Frame], cutoff: float, offsets: Offsets) -> list[Example]:
     if sum(map(len, frames)) <= _MOST_KEPT_ATOMS:
         for frame in frames:
             frame.pairs(cutoff, keep=True)
     return [to_example(frame, cutoff, offsets) for frame in frames]
 
 
-def to_example(frame: Frame, cutoff: float, offsets: np.ndarray) -> Example:
+def to_example(frame: Frame, cutoff: float, offsets: Offsets) -> Example:
     energy, forces, stress = frame.energy, frame.forces, frame.stress
     return Example(
         frame,
         cutoff,
-        0.0 if energy is None else energy - offsets[frame.atoms.numbers].sum(),
+        charge := frame.charge,
+        0.0 if energy is None else energy - offsets.total(frame.atoms.numbers, charge),
         np.zeros((len(frame), 3)) if forces is None else forces,
         np.zeros((3, 3))
         if stress is None

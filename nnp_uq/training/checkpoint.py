@@ -12,6 +12,7 @@ from safetensors.torch import save
 
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.packing import pack_frames
+from nnp_uq.data.units import QUANTITIES
 from nnp_uq.errors import InputError
 from nnp_uq.files import replacing
 from nnp_uq.formats import FORMAT_VERSION
@@ -21,7 +22,7 @@ from nnp_uq.training.settings import TrainSettings
 # These may change between attempts at one job.
 _FREE = {"minutes", "steps", "backend", "device", "start_from", "teacher"}
 # What these do shows in the frames.
-_FREE |= {"multiplicity_key", "length_unit", "energy_unit", "forces_unit", "stress_unit", "types"}
+_FREE |= {"multiplicity_key", "types", *(f"{quantity}_unit" for quantity in QUANTITIES)}
 
 Memory = Mapping[str, torch.Tensor]  # all that a training keeps beside the weights
 

@@ -48,7 +48,7 @@ class Descent:
         model, position, seconds = self.job.model, self.position, self.settings.seconds
         evaluator = Evaluator(model, *self.settings.one_pass)
         self.examples, self.held_out = (
-            to_examples(evaluator.targets(frames), model.shape.cutoff, model.offsets.energies)
+            to_examples(evaluator.targets(frames), model.shape.cutoff, model.offsets)
             for frames in (self.job.training, self.job.held_out)
         )
         self.deadline = seconds - min(self._finishing_seconds(evaluator), 0.3 * seconds)

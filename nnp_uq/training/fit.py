@@ -20,6 +20,7 @@ from nnp_uq.training.checkpoint import Checkpoint, Position
 from nnp_uq.training.comparison import Comparison
 from nnp_uq.training.descent import EVIDENCE_ATOMS, Descent, Progress
 from nnp_uq.training.gradients import GradientSource
+from nnp_uq.training.long_range import having_learned
 from nnp_uq.training.preparation import Job, as_correction, prepare
 from nnp_uq.training.scoring import calibrated, score, with_evidence
 from nnp_uq.training.settings import TrainSettings
@@ -140,7 +141,7 @@ def finish(
 ) -> tuple[Model, Comparison, Comparison | None]:
     """Give trained weights their evidence, calibration and replay set, and measure their errors."""
     frames = _evidence_frames(job.training)
-    evaluator = Evaluator(job.model, backend, device)
+    evaluator = Evaluator(having_learned(job.model, job.held_out), backend, device)
     evaluator.use(with_evidence(evaluator, frames, _HEAD_STEPS))
     evaluator.use(model := calibrated(evaluator, job.held_out, job.trials))
     if not model.calibration.is_established:

@@ -10,18 +10,20 @@ from ase.data import chemical_symbols
 
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
-from nnp_uq.data.compositions import own_state
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.level import Level
 from nnp_uq.data.peers import Peers
 from nnp_uq.data.plausibility import is_charged, isolated_energies
-from nnp_uq.data.store import fingerprint, level_of_files
+from nnp_uq.data.rows import identity
+from nnp_uq.data.state import own_state
+from nnp_uq.data.store import level_of_files
 from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.wall import Wall
+from nnp_uq.training.long_range import having_learned, is_refit_due, wants_coulomb, with_coulomb
 from nnp_uq.training.scoring import fit_offsets, for_elements
 from nnp_uq.training.settings import TrainSettings
 from nnp_uq.training.split import MAX_HELD_OUT, hold_out, spread
@@ -62,9 +64,9 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
     training, held = hold_out(frames, settings.held_out, start.replay if start else ())
     offsets = Offsets()
     if start is not None and inherits:
-        given = {fingerprint(frame.atoms) for frame in frames}
-        training += [f for f in start.replay if fingerprint(f.atoms) not in given]
-        held += [f for f in start.held_out if fingerprint(f.atoms) not in given]
+        given = set(map(identity, frames))
+        training += [f for f in start.replay if identity(f) not in given]
+        held += [f for f in start.held_out if identity(f) not in given]
         offsets = start.offsets
         level = level if level == start.level else None
     Peers(level).check([*training, *held], "the data")
@@ -79,9 +81,19 @@ def prepare(paths: Sequence[Path], settings: TrainSettings) -> Job:
     else:
         members = start.members
     model = Model([for_elements(m, elements) for m in members], elements, offsets, level=level)
-    model = replace(model, base=start and start.base)
+    model = replace(model, base=start and start.base, long_range=settings.long_range)
+    if start is not None and inherits and _keeps_charges(start, model, frames):
+        model = having_learned(replace(model, coulomb=start.coulomb), training)
+    else:
+        model = with_coulomb(model, training)
     model = with_fitted_offsets(model, training, start is not None, *settings.one_pass)
     return Job(model, training, held, wall=start.wall if start and inherits else None)
+
+
+def _keeps_charges(start: Model, model: Model, new: Sequence[Frame]) -> bool:
+    """Few more labels are not worth making the network follow other charges."""
+    start = replace(start, long_range=model.long_range, elements=model.elements)
+    return start.has_charges and wants_coulomb(start) and not is_refit_due(start, new)
 
 
 def as_correction(job: Job, base: Model, settings: TrainSettings) -> Job:
@@ -95,7 +107,7 @@ def as_correction(job: Job, base: Model, settings: TrainSettings) -> Job:
     ]
     lone = {z: energy for z, energy in enumerate(model.offsets.isolated) if np.isfinite(energy)}
     offsets = Offsets().with_isolated(_beyond(lone, base))
-    model = replace(model, members=members, offsets=offsets, base=base)
+    model = with_coulomb(replace(model, members=members, offsets=offsets, base=base), job.training)
     return replace(job, model=with_fitted_offsets(model, job.training, False, *hardware))
 
 
@@ -116,11 +128,12 @@ def with_fitted_offsets(
     for member in model.members:
         set_binding(member, model.offsets)
     frames = spread(frames, 2000) if trained else frames
-    if model.base is not None:
+    if model.base is not None or model.has_charges:
         frames = Evaluator(model, backend, device).targets(frames)
     learned = [0.0] * len(frames)
     if trained:
-        evaluator = Evaluator(replace(model, offsets=Offsets(), base=None), backend, device)
+        network = replace(model, offsets=Offsets(), base=None, coulomb=None, wall=None, states=None)
+        evaluator = Evaluator(network, backend, device)
         learned = [prediction.energy for prediction in evaluator.predict_frames(frames)]
     offsets = fit_offsets(model.offsets, frames, learned)
     for member in model.members:
@@ -159,7 +172,7 @@ def _same_level(
             if frame.energy is not None
             and set(frame.atoms.numbers) <= set(start.elements)
             and start.knows_state(frame.atoms.numbers, own_state(frame.atoms))
-            and start.offsets.uncertainty(frame.atoms.numbers) == 0
+            and start.offsets.uncertainty(frame.atoms.numbers, frame.charge) == 0
         ]
         known = spread(known, 20)
         pairs = zip(known, Evaluator(start, *settings.one_pass).predict_frames(known), strict=True)

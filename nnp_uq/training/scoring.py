@@ -18,7 +18,7 @@ from nnp_uq.data.store import fingerprint
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.estimators import Observation
 from nnp_uq.model.model import Model
-from nnp_uq.model.offsets import Offsets, misfit_of
+from nnp_uq.model.offsets import Offsets, composition, misfit_of
 from nnp_uq.model.potential import Potential
 from nnp_uq.training.trainer import set_binding
 from nnp_uq.uncertainty.calibration import Calibration, Score, evened
@@ -27,11 +27,12 @@ from nnp_uq.uncertainty.calibration import Calibration, Score, evened
 def fit_offsets(offsets: Offsets, frames: Sequence[Frame], learned: Iterable[float]) -> Offsets:
     """Make the offsets take up what is left of each label after the network's `learned` share."""
     known = [
-        (frame.atoms.numbers, frame.energy - share - offsets.energies[frame.atoms.numbers].sum())
-        for frame, share in zip(frames, learned, strict=True)
-        if frame.energy is not None
+        (f.atoms.numbers, f.charge, f.energy - share)
+        for f, share in zip(frames, learned, strict=True)
+        if f.energy is not None
     ]
-    return offsets.corrected([numbers for numbers, _ in known], [miss for _, miss in known])
+    misses = [left - offsets.total(numbers, charge) for numbers, charge, left in known]
+    return offsets.corrected([composition(*each[:2]) for each in known], misses)
 
 
 def for_elements(potential: Potential, elements: Sequence[int]) -> Potential:
@@ -50,7 +51,7 @@ def with_evidence(evaluator: Evaluator, frames: Sequence[Frame], head_steps: int
     learned: list[float] = []
     frames = evaluator.targets(frames)
     for batch in in_batches(frames):
-        pairs = joined([frame.pairs(model.shape.cutoff) for frame in batch])
+        pairs = joined([frame.pairs(model.shape.cutoff).charged(frame.charge) for frame in batch])
         labels = [np.full((len(f), 3), np.nan) if f.forces is None else f.forces for f in batch]
         forces = torch.from_numpy(np.concatenate(labels)).float()
         responses = evaluator.observe([pairs])
@@ -76,7 +77,7 @@ def score(
 ) -> Score:
     assert frame.forces is not None
     numbers = frame.atoms.numbers
-    has_total = frame.energy is not None and model.offsets.uncertainty(numbers) == 0
+    has_total = frame.energy is not None and model.offsets.uncertainty(numbers, frame.charge) == 0
     whole = Score(
         numbers,
         prediction.uncalibrated,
@@ -89,7 +90,7 @@ def score(
 
 
 def name_of(frame: Frame) -> int:
-    return int(fingerprint(frame.atoms)[-15:], 16)
+    return int(fingerprint(frame.atoms)[-15:], 16) + frame.charge
 
 
 def calibrated(

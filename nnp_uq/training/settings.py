@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.source import ReadSettings
 from nnp_uq.model.architecture import PRESETS, Architecture, Preset
+from nnp_uq.model.coulomb import LongRange
 from nnp_uq.settings import Settings
 
 DEFAULT_MINUTES = 10.0
@@ -34,6 +35,7 @@ class TrainSettings(OptimiserSettings, ReadSettings):
     ] = "counted"
     members: int = Field(5, ge=2, le=64)
     offsets: Literal["auto", "isolated", "fitted"] = "auto"
+    long_range: LongRange = "auto"
     held_out: float = Field(0.1, ge=0, le=0.5)
     replay_frames: int = Field(512, ge=1)
     start_from: Path | None = None

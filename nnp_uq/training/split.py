@@ -45,11 +45,12 @@ def hold_out(
     rest = [frame for name, frame in zip(names, frames, strict=True) if name not in chosen]
     trained = set(elements_of([*rest, *learned]))
     held = {
-        name: frame
+        (name, frame.charge): frame
         for name, frame in zip(names, frames, strict=True)
         if name in chosen and _scores(frame) and trained.issuperset(frame.atoms.numbers.tolist())
     }
-    return [f for name, f in zip(names, frames, strict=True) if name not in held], [*held.values()]
+    training = [f for name, f in zip(names, frames, strict=True) if (name, f.charge) not in held]
+    return training, [*held.values()]
 
 
 def _scores(frame: Frame) -> bool:

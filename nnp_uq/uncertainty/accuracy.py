@@ -90,21 +90,13 @@ class Accuracy:
         weights = np.array([weight for _, weight in checks])
         keys, counts = np.array(list(population.counts.items())).T
         design = _Design(np.log(epistemic + _TINY), weights / weights.mean(), keys * _BIN, counts)
-        rmse, (low, high) = design.root_mean_square(forces, _SCATTER, _FORCE_SPREAD)
-        missed, (fewest, most) = design.share_over(errors, tolerance)
-        # Misses that the checks cannot rule out add to the mean square too. Each counts as a step
-        # just at the tolerance, with its error on as few atoms as in any check.
-        at_tolerance = tolerance * np.min(forces / (errors + _TINY))
-        high = math.sqrt(high**2 + (most - missed) * at_tolerance**2)
         return cls(
             len(checks),
             population.steps,
             tolerance,
-            rmse,
-            (low, high),
+            *design.root_mean_square(forces, _SCATTER, _FORCE_SPREAD),
             *design.root_mean_square(energies, _ENERGY_SCATTER, _ENERGY_SPREAD),
-            missed,
-            (fewest, most),
+            *design.share_over(errors, tolerance),
         )
 
     @classmethod

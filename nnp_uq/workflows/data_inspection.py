@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from ase.data import chemical_symbols
 
-from nnp_uq.data.compositions import own_state, with_states_of
+from nnp_uq.data.compositions import with_states_of
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.labels import field_names, to_frames
 from nnp_uq.data.peers import Peers
 from nnp_uq.data.plausibility import check_labels, conflicting_energies, isolated_energies
 from nnp_uq.data.source import ReadSettings, Source
+from nnp_uq.data.state import own_state
 from nnp_uq.data.store import is_database, level_of_files
 from nnp_uq.data.structures import read_source
 from nnp_uq.errors import InputError
@@ -124,10 +125,11 @@ def _standing_out(frames: Sequence[Frame], measures: dict[str, np.ndarray]) -> l
 
 
 def _by_composition(frames: Sequence[Frame], energies: np.ndarray) -> np.ndarray:
-    """What the shares of the elements explain, by least absolute gaps, which outliers leave be."""
+    """What the elements and the charge explain, by least absolute gaps, which spare outliers."""
     elements = elements_of(frames)
     counts = [np.bincount(f.atoms.numbers, minlength=max(elements) + 1)[elements] for f in frames]
-    shares, weights = counts / np.sum(counts, axis=1, keepdims=True), np.ones(len(frames))
+    shares = np.column_stack([counts, [f.charge for f in frames]]) / np.c_[[*map(len, frames)]]
+    weights = np.ones(len(frames))
     for _ in range(20):
         usual = shares @ np.linalg.lstsq(shares * weights[:, None], energies * weights)[0]
         weights = (np.abs(energies - usual) + 1e-4) ** -0.5

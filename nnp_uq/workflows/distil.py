@@ -20,6 +20,7 @@ from nnp_uq.model.file import load_model, save_model
 from nnp_uq.model.model import Model
 from nnp_uq.training.descent import Progress
 from nnp_uq.training.fit import TrainingReport, train
+from nnp_uq.training.long_range import for_run
 from nnp_uq.training.scoring import calibrated, score
 from nnp_uq.training.settings import TrainSettings
 
@@ -41,18 +42,22 @@ def distil(
     """
     chosen = TrainSettings.parse(settings)
     check_output(output, overwrite, model, *as_paths(structures))
-    first = Evaluator(load_model(model), *chosen.one_pass)
+    first = Evaluator(for_run(load_model(model), chosen.long_range, False), *chosen.one_pass)
     first.model.check_calibrated()
     pool = [f for part in first.model.parts for f in (*part.replay, *part.held_out)]
     pool += [frame for path in as_paths(structures) for frame in read_unlabelled(path, chosen)]
+    complete_states(pool, first.model.states or {})
     if not pool:
         raise InputError(f"{model} was stripped of its frames: give structures to distil it on")
+    # The Coulomb term is kept as it is, and the network copies the rest.
+    whole, first = first, Evaluator(replace(first.model, coulomb=None), *chosen.one_pass)
+    settings = settings | {"long_range": "off"}
     with TemporaryDirectory() as folder:
         data, trained = Path(folder, "model-labelled.xyz"), Path(folder, "trained.nnp")
         write_text(data, "".join(_labelled(first, _with_copies(pool, chosen.seed))))
         report = train(data, trained, progress=progress, **settings)
         single = Evaluator(load_model(trained), *chosen.one_pass)
-    save_model(_as_unsure_as(first, single), output)
+    save_model(_with_coulomb_of(whole, _as_unsure_as(first, single)), output)
     return report
 
 
@@ -74,6 +79,16 @@ def _labelled(first: Evaluator, frames: Sequence[Frame]) -> list[str]:
         to_extxyz(frame.atoms, Frame(frame.atoms, said.energy, said.forces, said.stress).results())
         for frame, said in zip(frames, first.predict_frames(frames), strict=True)
     ]
+
+
+def _with_coulomb_of(whole: Evaluator, single: Model) -> Model:
+    replay = [
+        Frame(frame.atoms, p.energy, p.forces, p.stress, frame.origin, p.dipole, p.charges)
+        for frame, p in zip(single.replay, whole.predict_frames(single.replay), strict=True)
+    ]
+    return replace(
+        single, replay=replay, coulomb=whole.model.coulomb, long_range=whole.model.long_range
+    )
 
 
 def _as_unsure_as(first: Evaluator, single: Evaluator) -> Model:

@@ -10,8 +10,9 @@ from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.level import check_same_level
+from nnp_uq.data.rows import identity
 from nnp_uq.data.source import ReadSettings
-from nnp_uq.data.store import fingerprint, level_of_files
+from nnp_uq.data.store import level_of_files
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, as_paths, check_output
 from nnp_uq.model.file import load_model, save_model
@@ -63,9 +64,9 @@ def calibrate(
 
 
 def _unseen(model: Model, frames: list[Frame]) -> list[Frame]:
-    learned = {fingerprint(frame.atoms) for frame in model.replay}
-    unseen = [f for f in frames if fingerprint(f.atoms) not in learned and not f.is_isolated_atom]
-    if any(fingerprint(frame.atoms) in learned for frame in frames):
+    learned = set(map(identity, model.replay))
+    unseen = [f for f in frames if identity(f) not in learned and not f.is_isolated_atom]
+    if any(identity(frame) in learned for frame in frames):
         raise InputError(
             "the model was trained on some of these frames, which would make it overconfident: "
             "calibrate on frames that it has not seen"

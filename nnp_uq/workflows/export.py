@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from ase import Atoms, units
 
+from nnp_uq.data.fields import results_of
 from nnp_uq.data.xyz import parse_xyz_frame
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, check_output, replacing
@@ -26,6 +27,7 @@ def export(
     elements: str | Sequence[str] = (),
     threshold: float | None = None,
     allow_extrapolation: bool = False,
+    charge: int | None = None,
     overwrite: bool = False,
 ) -> Path:
     """A run to `NAME.h5md`; or a model, or a run's, to `NAME.lmp` for atom types of `elements`.
@@ -41,13 +43,13 @@ def export(
         case ".lmp":
             from nnp_uq.engines.potential import write_potential  # It imports torch.
 
-            write_potential(Path(source), Path(output), elements, limit, overwrite)
-        case ".h5md" if not elements and limit is None:
+            write_potential(Path(source), Path(output), elements, limit, charge, overwrite)
+        case ".h5md" if not elements and limit is None and charge is None:
             _trajectory(source, output, overwrite)
         case _:
             raise InputError(
                 f"{output}: a trajectory's name must end in .h5md, and that of a potential, "
-                "which alone takes elements and a limit of uncertainty, in .lmp"
+                "which alone takes elements, a charge and a limit of uncertainty, in .lmp"
             )
     return Path(output)
 
@@ -69,6 +71,7 @@ def _trajectory(source: PathLike, output: PathLike, overwrite: bool) -> None:
     texts = (text for step, text in folder.saved_frames(last) if not step % settings["interval"])
     frames = (_upright(parse_xyz_frame(text, str(folder.trajectory))) for text in texts)
     first = next(frames)
+    has_charges = "charges" in results_of(first)
     universe = Universe.empty(len(first), trajectory=True, velocities=True, forces=True)
     with (
         replacing(output) as scratch,
@@ -84,6 +87,8 @@ def _trajectory(source: PathLike, output: PathLike, overwrite: bool) -> None:
             now.forces = atoms.arrays["used_forces"] / _KJ_PER_MOLE
             now.time = atoms.info["time_fs"] / 1000
             now.data |= {name: atoms.arrays[name] for name in ("epistemic", "aleatoric")}
+            if has_charges:
+                now.data["charges"] = results_of(atoms).get("charges", np.full(len(atoms), np.nan))
             now.data |= {"step": atoms.info["step"], "atomic_numbers": atoms.numbers}
             now.data["dt"] = np.float64(settings["interval"] * settings["timestep"] / 1000)
             writer.write(universe)

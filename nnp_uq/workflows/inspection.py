@@ -51,7 +51,10 @@ def _model(model: Model) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "elements": [chemical_symbols[number] for number in model.elements],
         "level_of_theory": model.level,
-        "states": {name or "any": str(state) for name, state in (model.states or {}).items()},
+        "states": {
+            name or "any": ", or ".join(map(str, own)) for name, own in (model.states or {}).items()
+        },
+        "long_range": _long_range(model),
         "architecture": model.shape.model_dump(mode="json"),
         "members": len(model.members),
         "offsets": {chemical_symbols[z]: float(model.offsets.energies[z]) for z in model.elements},
@@ -60,3 +63,10 @@ def _model(model: Model) -> dict[str, Any]:
         "replay_frames": len(model.replay),
         "history": model.history.model_dump(mode="json", exclude_none=True),
     } | ({"base": _model(model.base)} if model.base else {})
+
+
+def _long_range(model: Model) -> dict[str, Any]:
+    found: dict[str, Any] = {"setting": model.long_range, "has_charges": model.has_charges}
+    if model.coulomb is not None and model.has_charges:
+        found["relative_error"] = round(model.coulomb.relative_error, 3)
+    return found

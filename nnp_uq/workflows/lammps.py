@@ -160,6 +160,7 @@ class LammpsRun(SteppedRun[LammpsSettings]):
             None if is_as_said else amendment_of(step, results),
             self._new_model(),
             str(restart) if restart and step.elapsed else None,
+            self.loop.reference.charge(atoms),
         )
 
     def _check_limits(self, record: StepRecord, can_halt: bool) -> None:

@@ -26,6 +26,7 @@ from nnp_uq.runs.conclusion import Conclusion
 from nnp_uq.runs.steps import StepRecord
 from nnp_uq.runs.summary import Summary
 from nnp_uq.runs.trajectory import FrameFormat
+from nnp_uq.training.long_range import for_run
 from nnp_uq.workflows.limits import Stop
 from nnp_uq.workflows.run_settings import MDSettings
 from nnp_uq.workflows.stepped import KEPT_RESULTS, Progress, SteppedRun
@@ -100,6 +101,7 @@ class MDRun(SteppedRun[MDSettings]):
             assert settings.model is not None
             has_learned = folder.settings.exists() and folder.model.exists()
             model = load_model(folder.model if has_learned else settings.model)
+            model = for_run(model, settings.long_range, learns=False)
             model.check_structure(self.atoms)
             options = settings.model_dump(include={"backend", "device", "dtype"})
             self.calculator = ModelCalculator(model, **options)

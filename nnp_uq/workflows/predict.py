@@ -69,6 +69,8 @@ def _annotated(source: Atoms, results: Mapping[str, Any]) -> str:
     if not is_prediction(source):
         _set_labels_aside(source, atoms)
     atoms.info.update(source="nnp", energy_uncertainty=results["energy_uncertainty"])
+    if "dipole" in results:
+        atoms.info["dipole_uncertainty"] = results["dipole_uncertainty"]
     atoms.arrays.update({name: results[name] for name in _COLUMNS})
     return to_extxyz(atoms, results)
 
@@ -80,6 +82,8 @@ def _set_labels_aside(source: Atoms, atoms: Atoms) -> None:
             continue
         atoms.info.pop(name, None)
         atoms.arrays.pop(name, None)
-        is_column = kind == "forces" and np.shape(value) == (len(atoms), 3)
+        is_column = np.shape(value) == {"forces": (len(atoms), 3), "charges": (len(atoms),)}.get(
+            kind
+        )
         kept = name.lower() if kind == "energy" else kind
         (atoms.arrays if is_column else atoms.info).setdefault(f"REF_{kept}", value)

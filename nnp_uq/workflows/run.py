@@ -187,6 +187,7 @@ class Run(ABC, Generic[Chosen, Result]):
             "teacher": settings.teacher,
             "regions": settings if isinstance(settings, RegionSettings) else RegionSettings(),
             "state": (settings.charge, settings.spin),
+            "long_range": settings.long_range,
             "label_minutes": settings.label_minutes,
         }
         return Recipe(labels=self.folder.labels, output=self.folder.model, **own | others)

@@ -13,6 +13,7 @@ from nnp_uq.data.source import ReadSettings
 from nnp_uq.dynamics.settings import DynamicsSettings
 from nnp_uq.engines.entry import element_names
 from nnp_uq.executors.settings import ExecutorSettings
+from nnp_uq.model.coulomb import LongRange
 from nnp_uq.reference.naming import NamedReference
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
 
@@ -27,6 +28,7 @@ class RunSettings(ReadSettings):
     replay: tuple[Path, ...] = ()
     charge: int | None = None
     spin: int | None = Field(None, ge=0)
+    long_range: LongRange = "auto"
     max_calls: int | None = Field(None, ge=0)  # of the whole run
     minutes: float | None = Field(None, gt=0)  # of each invocation
     label_minutes: float | None = Field(None, gt=0)

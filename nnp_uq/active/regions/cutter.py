@@ -14,12 +14,12 @@ from nnp_uq.active.regions.clusters import cut_cluster, state_of_units
 from nnp_uq.active.regions.matter import Matter, by_formula
 from nnp_uq.active.regions.seams import relax_seam
 from nnp_uq.backends.evaluator import Evaluator
-from nnp_uq.data.compositions import formula_of, own_state
+from nnp_uq.data.compositions import formula_of
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.records import Region
-from nnp_uq.data.state import State, declare
+from nnp_uq.data.state import State, declare, own_state
 from nnp_uq.errors import InputError, RegionFailed
 from nnp_uq.settings import Settings
 
@@ -125,7 +125,7 @@ class Cutter:
 
 def _check_seam(atoms: Atoms, region: Region) -> None:
     radii = covalent_radii[atoms.numbers]
-    _, first, second, vectors = find_pairs(atoms, 2 * _SQUEEZED * radii.max())
+    _, first, second, vectors, _ = find_pairs(atoms, 2 * _SQUEEZED * radii.max())
     is_close = np.linalg.norm(vectors, axis=1) < _SQUEEZED * (radii[first] + radii[second])
     is_across = np.abs(atoms.positions[second] - atoms.positions[first] - vectors).max(1) > 1e-6
     for pair in np.flatnonzero(is_close & is_across):

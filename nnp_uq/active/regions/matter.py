@@ -13,12 +13,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from nnp_uq.data.compositions import formula_of
+from nnp_uq.data.elements import NON_METALS
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.errors import InputError
 
 _BONDED = 1.2  # in sums of covalent radii
-# Their bonds are covalent. A metal's atom or ion stands by itself.
-NON_METALS = symbols2numbers("HBCNOFSiPSClGeAsSeBrTeI")
 _WIDEST_BOND = 2 * _BONDED * covalent_radii[NON_METALS].max()
 
 
@@ -44,7 +43,9 @@ class Matter:
     def _find_molecules(self, covalent: np.ndarray) -> None:
         part = Atoms(self.box.numbers[covalent], self.positions[covalent], cell=self.box.cell)
         part.pbc, radii, size = self.box.pbc, covalent_radii[part.numbers], len(part)
-        _, first, second, vectors = find_pairs(part, min(2 * _BONDED * radii.max(), _WIDEST_BOND))
+        _, first, second, vectors, _ = find_pairs(
+            part, min(2 * _BONDED * radii.max(), _WIDEST_BOND)
+        )
         bonds = np.linalg.norm(vectors, axis=1) < _BONDED * (radii[first] + radii[second])
         first, second, vectors = first[bonds], second[bonds], vectors[bonds]
         graph = coo_array((np.ones(len(first)), (first, second)), shape=(size, size))

@@ -55,7 +55,7 @@ class Spacing:
         is_loose = np.bincount(own, is_loose)[own] > 0
         is_loose[own == own[0]] = False
         for _ in range(_PUSHES):
-            numbers, first, second, vectors = find_pairs(atoms, max(self.least.max(), 1))
+            numbers, first, second, vectors, _ = find_pairs(atoms, max(self.least.max(), 1))
             lengths = np.linalg.norm(vectors, axis=1)
             overlaps = (self.least[numbers[first], numbers[second]] - lengths).clip(min=0)
             overlaps *= (own[first] != own[second]) & (is_loose[first] | is_loose[second])

@@ -28,7 +28,7 @@ from nnp_uq.data.pairs import Pairs, check_neighbours
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.estimators import CountedEvidence
-from nnp_uq.model.network import radial_basis, smooth_cut
+from nnp_uq.model.network import CHARGE_GAIN, radial_basis, smooth_cut
 from nnp_uq.model.potential import Potential
 
 # Of the splines, for each radial basis function. A gradient needs less precision than a force.
@@ -51,7 +51,7 @@ class Engine:
         self._intervals = _intervals(potential, self._learns)
         columns = self._weights.net.maps.shape[1]
         self._splines = _empty_splines(network.shape, columns, self._intervals)
-        self._numbers, self._capacity = b"", 0
+        self._atoms, self._capacity = b"", 0
         self.use(potential)
 
     def use(self, potential: Potential) -> None:
@@ -69,14 +69,14 @@ class Engine:
 
     def load(self, weights: np.ndarray) -> None:
         self.packing.pack(weights, self._buffer)
-        self._splines.bonds.rows[:], self._splines.bonds.known[0], self._numbers = -1, 0, b""
+        self._splines.bonds.rows[:], self._splines.bonds.known[0], self._atoms = -1, 0, b""
 
     def table(self, pairs: Pairs) -> np.ndarray:
         """The table of atoms, as `inference` gives it."""
         links, slots = self.link(pairs)
         spans, table = share_out(links), self.shared.table[: len(pairs.numbers)]
         self.sweep(links, spans, PREDICTION)
-        sum_forces(*pairs[1:], slots, links.vectors_bar, table)
+        sum_forces(*pairs[1:4], slots, links.vectors_bar, table)
         self.find_laws(links, spans)
         return table.copy()
 
@@ -87,10 +87,13 @@ class Engine:
 
     def link(self, pairs: Pairs, ways: int = 2) -> tuple[Links, np.ndarray]:
         """And each pair's slots. All is then ready for the sweeps."""
-        if pairs.numbers.tobytes() != self._numbers:
-            self._take_atoms(pairs.numbers)
+        excess = b"" if pairs.excess is None else pairs.excess.tobytes()
+        if (atoms := pairs.numbers.tobytes() + b"+" + excess) != self._atoms:
+            self._atoms = b""
+            self._take_atoms(pairs.numbers, pairs.excess)
+            self._atoms = atoms
         bonds = self._splines.bonds
-        links, slots, most = link(*pairs[1:], self._padded, self._core.constants, bonds, ways)
+        links, slots, most = link(*pairs[1:4], self._padded, self._core.constants, bonds, ways)
         check_neighbours(most)
         if bonds.known[0] > len(self._splines.table):
             self._grow_splines()
@@ -121,21 +124,24 @@ class Engine:
     def splines_backward(self) -> None:
         sweeps.tabulate(self._stages, True)
 
-    def _take_atoms(self, numbers: np.ndarray) -> None:
-        self._numbers, atoms = b"", whole(len(numbers), QUAD)
+    def _take_atoms(self, numbers: np.ndarray, excess: np.ndarray | None) -> None:
+        atoms, ends = whole(len(numbers), QUAD), self._weights.ends
         if self._capacity < atoms:
             self._allocate(atoms + whole(atoms // 16, QUAD) * bool(self._capacity))
         self._padded = np.zeros(atoms, np.uint32)
         self._padded[: len(numbers)] = numbers
-        embedding = self._weights.ends.embedding[self._padded]
+        embedding, self.shared.excess[:atoms] = ends.embedding[self._padded], 0
+        if excess is not None:
+            self.shared.excess[: len(numbers)] = CHARGE_GAIN * excess
+            embedding += self.shared.excess[:atoms, None] * ends.charge_embedding[self._padded]
         self._arrays[0][1][:atoms, :, 0] = embedding.reshape(atoms, -1, LANES)
         self.shared.seeds[:atoms] = self.energy_scale
-        self._numbers = numbers.tobytes()
 
     def _allocate(self, atoms: int) -> None:
         groups, hidden = whole(self._shape.channels) // LANES, whole(self._shape.hidden)
         self.shared = Shared(
             seeds=zeros(atoms),
+            excess=zeros(atoms),
             state=zeros(atoms, hidden),
             scalars_bar=zeros(atoms, groups * LANES),
             features=zeros(atoms, feature_places(self._shape)[1]),

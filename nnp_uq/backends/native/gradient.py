@@ -53,7 +53,7 @@ class NativeGradient:
         links, slots = engine.link(pairs)
         spans, table = [(0, len(links.numbers))], engine.shared.table[: len(forces)]
         engine.sweep(links, spans, _THERE)
-        sum_forces(*pairs[1:], slots, links.vectors_bar, table)
+        sum_forces(*pairs[1:4], slots, links.vectors_bar, table)
         seeds = engine.shared.seeds[: len(links.numbers)]
         loss, step = _displace(links, table, forces, totals, seeds, smoothing, sign * _MOVE)
         engine.sweep(links, spans, _ALONG)

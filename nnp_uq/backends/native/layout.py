@@ -103,6 +103,7 @@ class Ends(NamedTuple):
     """The weights before the first layer and after the last."""
 
     embedding: ndarray  # (Z, C)
+    charge_embedding: ndarray
     refine: ndarray  # (H, H)
     refine_t: ndarray
     readout: ndarray  # (H,)
@@ -146,6 +147,7 @@ class Shared(NamedTuple):
     """The arrays that belong to no one layer."""
 
     seeds: ndarray  # (N,) what is differentiated is Σ seed × readout; in eV for an energy
+    excess: ndarray  # (N,) what multiplies the charge's embedding
     state: ndarray  # (N, H), and after the readout its gradient
     scalars_bar: ndarray  # (N, C)
     features: ndarray  # (N, F)

@@ -18,6 +18,7 @@ from nnp_uq.backends.native.layout import (
     QUAD,
     TURNS,
     Edges,
+    Ends,
     Links,
     Splines,
     Wanted,
@@ -153,8 +154,9 @@ def receive_backward(
     start: int,
     edges: Edges,
     splines: Splines,
-    embedding: np.ndarray,
-    embedding_bar: np.ndarray,
+    sent: np.ndarray,
+    excess: np.ndarray,
+    ends_bar: Ends,
     tile: np.ndarray,
     sums_bar: np.ndarray,
     wanted: Wanted,
@@ -168,9 +170,10 @@ def receive_backward(
                 bar = rows(sums_bar, (atom - start, group, 0, 0))
                 columns = edges.column + group * edges.functions * LANES
                 for lane in range(min(LANES, end - first)):
-                    number = links.numbers[links.neighbours[first + lane]]
+                    sender = links.neighbours[first + lane]
+                    number = links.numbers[sender]
                     spline = _spline(splines.table, bonds[number], columns, tile, lane)
-                    signal = rows(embedding, (number, group * LANES))[0]
+                    signal = rows(sent, (sender, group, 0, 0))[0]
                     if wanted.forces:
                         pull, length_bar = _outward_pull(bar, spline, edges.degree)
                         _pull(links, first + lane, pull, spline[4], length_bar, signal)
@@ -179,7 +182,14 @@ def receive_backward(
                         signal_bar = _outward_backward(
                             bar, spline, spline_bar, signal, edges.degree
                         )
-                        add(embedding_bar, (number, group * LANES), signal_bar)
+                        embed_backward(ends_bar, number, group * LANES, excess[atom], signal_bar)
+
+
+@inlined
+def embed_backward(bar: Ends, number: int, lane: int, excess: float, scalars_bar: Lanes) -> None:
+    add(bar.embedding, (number, lane), scalars_bar)
+    if excess:
+        add(bar.charge_embedding, (number, lane), scalars_bar * excess)
 
 
 @inlined

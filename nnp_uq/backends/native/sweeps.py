@@ -13,7 +13,7 @@ from nnp_uq.backends.native import splines
 from nnp_uq.backends.native.algebra import copy_quad
 from nnp_uq.backends.native.evidence import find_laws, find_leverages
 from nnp_uq.backends.native.jit import allocating, entry, inlined, kernel
-from nnp_uq.backends.native.lanes import LANES, add, load, store
+from nnp_uq.backends.native.lanes import LANES, load, store
 from nnp_uq.backends.native.layout import (
     QUAD,
     TILE_ROWS,
@@ -24,7 +24,12 @@ from nnp_uq.backends.native.layout import (
     Tape,
     Wanted,
 )
-from nnp_uq.backends.native.messages import receive, receive_backward, send_backward
+from nnp_uq.backends.native.messages import (
+    embed_backward,
+    receive,
+    receive_backward,
+    send_backward,
+)
 from nnp_uq.backends.native.products import products, products_backward
 from nnp_uq.backends.native.updates import (
     prepare,
@@ -188,14 +193,14 @@ def _layer_backward(
         weights_backward(stage.dense_bar, tape, scratch)
     if not is_first:
         return
-    embedding, embedding_bar, tile = stage.ends.embedding, stage.ends_bar.embedding, scratch.tile
+    excess, bar, tile = stage.shared.excess, stage.ends_bar, scratch.tile
     receive_backward(
-        links, start, stage.edges, stage.splines, embedding, embedding_bar, tile, sums_bar, wanted
+        links, start, stage.edges, stage.splines, stage.sent, excess, bar, tile, sums_bar, wanted
     )
     for atom in range(start, start + QUAD * wanted.weights_bar):
-        for lane in range(0, embedding.shape[1], LANES):
+        for lane in range(0, bar.embedding.shape[1], LANES):
             scalars_bar = load(stage.shared.scalars_bar, (atom, lane))
-            add(embedding_bar, (links.numbers[atom], lane), scalars_bar)
+            embed_backward(bar, links.numbers[atom], lane, excess[atom], scalars_bar)
 
 
 @inlined

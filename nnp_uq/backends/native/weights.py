@@ -140,6 +140,7 @@ def _laid_out(shape: Architecture, weights: dict[str, np.ndarray], maps: np.ndar
     hidden, radial = _places(shape.hidden), _places(shape.radial_hidden)
     ends = Ends(
         _padded(weights["embedding"], _places(shape.channels)),
+        _padded(weights["charge_embedding"], _places(shape.channels)),
         *_with_transpose(_padded(weights["refine"], hidden, hidden)),
         _padded(weights["readout"][:, 0], hidden),
     )

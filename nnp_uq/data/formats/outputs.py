@@ -83,6 +83,7 @@ def read_output(source: Source, form: str) -> list[Atoms]:
             _declare(frames, key, getattr(program, key), job, source)
         if form == "gaussian-out":
             _drop_turned_forces(frames, job, source)
+            _drop_turned_dipoles(frames, job)
         structures += frames
     drop_unconverged(structures, failed, source)
     for atoms in structures:  # GPAW's forces belong to a free energy that ASE sets aside.
@@ -192,3 +193,10 @@ def _drop_turned_forces(frames: Sequence[Atoms], text: str, source: Source) -> N
                 "forces are dropped where it has positions in the standard orientation only, "
                 "since they are in other axes: run Gaussian with NoSymm or Geom=PrintInputOrient"
             )
+
+
+def _drop_turned_dipoles(frames: list[Atoms], text: str) -> None:
+    """Gaussian gives them in its own axes, where the positions are read in the input's."""
+    if "Standard orientation:" in text and re.search(r"(Input|Z-Matrix) orientation:", text):
+        for atoms in frames:
+            set_results(atoms, {k: v for k, v in results_of(atoms).items() if k != "dipole"})

@@ -21,6 +21,8 @@ def main() -> None:
     if atoms.pbc.any():
         with suppress(NotImplementedError):  # Only plane waves have it.
             results["stress"] = atoms.get_stress()
+    else:
+        results["dipole"] = atoms.get_dipole_moment()
     if mpi.world.rank == 0:
         Path("answer.json").write_text(jsonio.encode(results))
 

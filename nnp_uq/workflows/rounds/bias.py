@@ -33,7 +33,7 @@ def bias_of(model: Model, atoms: Atoms, targets: np.ndarray) -> tuple[float, np.
     """
     dtype, pairs = (
         model.members[0].network.energy_scale.dtype,
-        find_pairs(atoms, model.shape.cutoff),
+        find_pairs(atoms, model.shape.cutoff).charged(model.charge_of(atoms)),
     )
     graph = build_graph([pairs]).to(torch.device("cpu"), dtype)
     with torch.enable_grad(), threads_for(graph.neighbours.numel()):

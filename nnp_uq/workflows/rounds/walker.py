@@ -71,7 +71,7 @@ class Walker:
 
 def _is_squeezed(atoms: Atoms) -> bool:
     radii = covalent_radii[atoms.numbers]
-    _, first, second, vectors = find_pairs(atoms, 2 * _CLOSEST * radii.max())
+    _, first, second, vectors, _ = find_pairs(atoms, 2 * _CLOSEST * radii.max())
     return bool(np.any(np.linalg.norm(vectors, axis=1) < _CLOSEST * (radii[first] + radii[second])))
 
 

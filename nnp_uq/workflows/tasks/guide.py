@@ -160,7 +160,8 @@ def _in_use(fidelity: Fidelity, purposes: Sequence[Purpose] = ()) -> list[Label]
 def _borrowed(task: Task[Any, Any], like: Atoms, cell: bool) -> list[Label]:
     """Of the same atoms: those that the task starts from, and then the lowest in energy."""
     starts, chosen = set(map(fingerprint, task.structures)), list[Label]()
-    labels = _in_use(task.loop.reference, ["borrowed"])
+    charge = task.loop.reference.source.system.state(like).charge or 0
+    labels = [e for e in _in_use(task.loop.reference, ["borrowed"]) if e.frame.charge == charge]
     labels.sort(key=lambda each: (fingerprint(each.frame.atoms) not in starts, each.frame.energy))
     for label in labels:
         atoms = label.frame.atoms

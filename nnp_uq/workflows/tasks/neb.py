@@ -12,9 +12,9 @@ from ase.mep import NEB
 from ase.optimize import FIRE
 from pydantic import Field
 
-from nnp_uq.data.compositions import own_state
 from nnp_uq.data.constraints import free_atoms, restraint_energy
 from nnp_uq.data.records import Label
+from nnp_uq.data.state import own_state
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 from nnp_uq.workflows.limits import Stop

@@ -18,7 +18,6 @@ from nnp_uq.active.policy import Policy
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.data.records import Label, Purpose, Query
-from nnp_uq.data.rows import fingerprint
 from nnp_uq.data.state import State, declare, declared_state
 from nnp_uq.data.store import LabelStore
 from nnp_uq.data.structures import read_structures, starting_point, without_momenta
@@ -115,8 +114,8 @@ class Task(Run[Chosen, Result]):
 
     def label_all(self, structures: Sequence[Atoms], purpose: Purpose, stage: int) -> list[Label]:
         """Side by side, for the result to rest on."""
-        reference, index = self.loop.reference, self.loop.reference.source.index
-        if new := sum(index.find(atoms, fingerprint(atoms)) is None for atoms in structures):
+        reference = self.loop.reference
+        if new := sum(reference.source.find(atoms) is None for atoms in structures):
             self.limits.check_budget(self.reference_calls + new)
         queries = [reference.with_forecast(Query(e, purpose, round=stage)) for e in structures]
         labels = reference.source.label_all(queries)
@@ -125,8 +124,7 @@ class Task(Run[Chosen, Result]):
 
     def save_structures(self, name: str, frames: Sequence[Atoms]) -> list[str]:
         """The result rests on the labels of these. It gives warnings of what the file lacks."""
-        index = self.loop.reference.source.index
-        labels = (index.find(atoms, fingerprint(atoms)) for atoms in frames)
+        labels = map(self.loop.reference.source.find, frames)
         self.label_rows.update(label.row for label in labels if label)
         return save_structures(self.folder.path / name, frames)
 

@@ -199,7 +199,7 @@ class _Space:
         return modes.T @ hessian @ modes
 
     def intensities(self, labels: Sequence[Label], modes: np.ndarray) -> np.ndarray | None:
-        dipoles = [label.answer.dipole for label in (self._centre, *labels)]
+        dipoles = [label.frame.dipole for label in (self._centre, *labels)]
         if self._atoms.pbc.any() or any(dipole is None for dipole in dipoles):
             return None
         changes = np.array(dipoles[1:]) - np.array(dipoles[0])

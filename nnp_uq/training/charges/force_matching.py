@@ -1,0 +1,145 @@
+"""Fixed charges from the forces of structures that reach beyond the network's sight.
+
+In a dielectric they come out screened, as the forces between its ions are.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+from ase.data import covalent_radii
+from scipy.optimize import minimize
+
+from nnp_uq.backends.coulomb.evaluator import CoulombEvaluator
+from nnp_uq.backends.coulomb.separation import members_of, roots_of
+from nnp_uq.backends.inference import FORCES
+from nnp_uq.data.elements import ELECTRONEGATIVITIES, NON_METALS, has_metal
+from nnp_uq.data.frames import Frame, elements_of
+from nnp_uq.data.pairs import joined
+from nnp_uq.model.coulomb import Coulomb
+from nnp_uq.training.charges.kinds import neutral_ions
+from nnp_uq.training.charges.ridge import Ridge
+from nnp_uq.training.charges.short_range import short_range_forces
+
+# A first guess, and how far off that may be: e for each unit of electronegativity.
+_ION, _BY_BOND = 1.0, 0.3
+# The χ² that charges must gain. What the stand-in for the network misses is no plain noise.
+_SIGNIFICANT = 50.0
+_LEAST_NOISE = 1e-3  # eV/Å
+
+
+def reaches_far(frame: Frame, cutoff: float) -> bool:
+    """Whether its forces can tell charges from what a network with that cutoff sees."""
+    if frame.forces is None:
+        return False
+    is_wide = np.linalg.norm(np.ptp(frame.atoms.positions, axis=0)) > 3 * cutoff
+    return bool(frame.atoms.pbc.any() or is_wide or roots_of(frame.pairs(cutoff), cutoff).any())
+
+
+def fitted_to_forces(start: Coulomb, frames: Sequence[Frame], every: Sequence[Frame]) -> Coulomb:
+    """`every` label counts for which molecules are neutral."""
+    patterns, guess = _patterns(start, every)
+    if not len(patterns):
+        return start
+    misfit = _Misfit(_force_columns(start, patterns, frames), frames, start)
+    first = np.zeros(len(guess)) if start.is_determined else guess
+    best = first
+    for _ in range(2):  # How much is noise depends on the charges.
+        misfit.weigh(best)
+        best = minimize(lambda x: misfit(x) + (x - first) @ (x - first), first).x
+    signal = misfit.signal(best)
+    if not start.is_determined:
+        gain = misfit(0 * best) - misfit(best)
+        if gain < _SIGNIFICANT:
+            largest = min(((max(gain, 0) + 4) / misfit.signal(guess)) ** 0.25, 1) * guess
+            return replace(start.with_weights(largest @ patterns), relative_error=1.0)
+    term = start.with_weights(start.weights + best @ patterns)
+    error = min(2 / signal**0.5, start.relative_error or 1.0)
+    return replace(term, is_determined=True, relative_error=error)
+
+
+def _patterns(start: Coulomb, every: Sequence[Frame]) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of weights that give fixed charges, to ions or along bonds; and a guess at their sum."""
+    elements, count = elements_of(every), len(start.by_bond)
+    members = np.zeros((count, len(start.ions)))
+    members[start.kinds[elements], elements] = 1
+    pulls = members @ ELECTRONEGATIVITIES / members.sum(1)
+    blank, patterns, guess = Coulomb.uncharged(start.cutoff, start.kinds), [], []
+    if has_metal(elements) or any(frame.charge for frame in every):
+        for ions in neutral_ions(members, every):
+            patterns.append(replace(blank, ions=_ION * ions).weights)
+            guess.append(-(members @ ions / members.sum(1)) @ (pulls - pulls.mean()))
+    for a, b in sorted(_bonded_kinds(start, every)):
+        (by_bond := np.zeros_like(blank.by_bond))[a, b, -2] = _BY_BOND
+        patterns.append(replace(blank, by_bond=by_bond).weights)
+        guess.append(pulls[b] - pulls[a])
+    return np.array(patterns), np.array(guess)
+
+
+def _bonded_kinds(term: Coulomb, frames: Sequence[Frame]) -> set[tuple[int, int]]:
+    """Of non-metals."""
+    found = set()
+    for frame in frames[:: max(len(frames) // 100, 1)]:
+        numbers, first, second, vectors, _ = frame.pairs(term.cutoff)
+        ends = numbers[[first, second]]
+        is_bond = np.linalg.norm(vectors, axis=1) < 1.2 * covalent_radii[ends].sum(0)
+        kinds = np.sort(term.kinds[ends[:, is_bond & np.isin(ends, NON_METALS).all(0)]], 0)
+        found |= {(a, b) for a, b in np.unique(kinds, axis=1).T.tolist() if a != b}
+    return found
+
+
+def _force_columns(start: Coulomb, patterns: np.ndarray, frames: Sequence[Frame]) -> np.ndarray:
+    """The forces are quadratic in the patterns' amounts. A column for each product of (1, x)."""
+    pairs = joined([frame.pairs(start.cutoff).charged(frame.charge) for frame in frames])
+    evaluator, structures = CoulombEvaluator(start), [frame.atoms for frame in frames]
+    steps = np.vstack([np.zeros(len(patterns)), np.eye(len(patterns))])
+    trials = [a + b for a, b in combinations_with_replacement(steps, 2)]
+    forces = []
+    for amounts in trials:
+        term = start.with_weights(start.weights + amounts @ patterns)
+        evaluator.use(replace(term, is_determined=True))
+        forces.append(evaluator.table(pairs, structures)[0][:, FORCES].ravel())
+    return np.linalg.solve([_products(amounts) for amounts in trials], forces).T
+
+
+def _products(amounts: np.ndarray) -> np.ndarray:
+    return np.outer(x := np.r_[1, amounts], x)[np.triu_indices(len(x))]
+
+
+class _Misfit:
+    """χ² of the atoms' forces, less all that short-range forces explain, and of the fragments'."""
+
+    def __init__(self, columns: np.ndarray, frames: Sequence[Frame], term: Coulomb) -> None:
+        labels = np.concatenate([np.ravel(frame.forces) for frame in frames])  # type: ignore[arg-type]
+        both = np.column_stack([labels, columns])
+        self._own, self._rows = both.T @ both, len(both)
+        gram, overlaps, totals = 0.0, 0.0, [both[:0]]
+        ends = 3 * np.cumsum([*map(len, frames)])[:-1]
+        for frame, rows in zip(frames, np.split(both, ends), strict=True):
+            pairs = frame.pairs(term.cutoff)
+            kinds = term.kinds[pairs.numbers]
+            near = short_range_forces(pairs, kinds, len(term.by_bond), term.cutoff)
+            gram, overlaps = gram + near.T @ near, overlaps + near.T @ rows
+            by_atom = rows.reshape(len(frame), 3, -1)
+            totals += [by_atom[own].sum(0) for own in members_of(roots_of(pairs, term.cutoff))[1:]]
+        self._gram, self._overlaps = np.asarray(gram), np.asarray(overlaps)
+        self._totals = np.concatenate(totals)
+
+    def weigh(self, amounts: np.ndarray) -> None:
+        """By the noise that these leave."""
+        left = np.r_[1, -_products(amounts)]
+        ridge = Ridge.of(self._gram, self._overlaps @ left, left @ self._own @ left, self._rows)
+        explained, totals = ridge.directions.T @ self._overlaps, self._totals
+        self._form = (self._own - explained.T @ explained) / (ridge.noise + _LEAST_NOISE**2)
+        noise = np.square(totals @ left).sum() / max(len(totals), 1)
+        self._form += totals.T @ totals / (noise + _LEAST_NOISE**2)
+
+    def __call__(self, amounts: np.ndarray) -> float:
+        left = np.r_[1, -_products(amounts)]
+        return float(left @ self._form @ left)
+
+    def signal(self, amounts: np.ndarray) -> float:
+        """The χ² of these charges' forces themselves."""
+        products = _products(amounts)
+        return max(float(products @ self._form[1:, 1:] @ products), 1e-12)

@@ -1,0 +1,33 @@
+"""Linear least squares, with as much of a ridge as the data themselves call for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_RIDGES = np.logspace(-10, 2, 49)  # in the largest eigenvalue
+
+
+class Ridge(NamedTuple):
+    """The rows' covariance is noise × (1 + X Xᵀ / ridge), with the likeliest of both."""
+
+    directions: np.ndarray  # of the columns, each divided by the root of its eigenvalue + ridge
+    noise: float
+    cost: float  # twice the negative logarithm of the evidence
+
+    @classmethod
+    def of(cls, gram: np.ndarray, overlaps: np.ndarray, squares: float, rows: int) -> "Ridge":
+        """From XᵀX, Xᵀy and yᵀy."""
+        eigenvalues, directions = np.linalg.eigh(gram)
+        eigenvalues = eigenvalues.clip(0)
+        ridges = _RIDGES[:, None] * (eigenvalues.max(initial=0) or 1.0)
+        explained = ((overlaps @ directions) ** 2 / (eigenvalues + ridges)).sum(1)
+        noises = np.maximum(squares - explained, 1e-12 * squares + 1e-30) / rows
+        costs = rows * np.log(noises) + np.log1p(eigenvalues / ridges).sum(1)
+        best = costs.argmin()
+        return cls(directions / np.sqrt(eigenvalues + ridges[best]), noises[best], costs[best])
+
+    def solution(self, overlaps: np.ndarray) -> np.ndarray:
+        return self.directions @ (overlaps @ self.directions)
+
+    def leverages(self, rows: np.ndarray) -> np.ndarray:
+        return np.square(rows @ self.directions).sum(1)
