@@ -112,9 +112,9 @@ def branch_by(calculator, rod, cells):
     return optical_branch(rod, forces, cells)
 
 
-def trained(data, mode):
+def trained(data, mode, steps=STEPS):
     if not (path := CACHE / f"{Path(data).stem}-{mode}.nnp").exists():
-        nnp_uq.train(data, path, steps=STEPS, long_range=mode)
+        nnp_uq.train(data, path, steps=steps, long_range=mode)
     return ModelCalculator(path)
 
 
@@ -180,7 +180,7 @@ def hydride():
     truth = optical_branch(rod, [frame.forces for frame in LabelStore(stores[1]).frames()], 5)
     rows = [["GPAW", "", *truth.round(2)]]
     for mode in MODES:
-        branch = branch_by(model := trained(stores[0], mode), rod, 5)
+        branch = branch_by(model := trained(stores[0], mode, 3000), rod, 5)
         charge = f"{model.results['charges'][0]:.3f}" if "charges" in model.results else ""
         rows.append([mode, charge, *branch.round(2)])
     common.print_table(

@@ -73,7 +73,7 @@ class CoulombOnDomain:
         roots = roots_of(Pairs(numbers, links[0], links[1], np.zeros((len(links[0]), 3))), 1.0)
         if not roots.any():
             return np.zeros(len(numbers))
-        if (errors := charge_errors(term.fragments, numbers, charges, roots)).any():
+        if (errors := charge_errors(term, numbers, charges, roots)).any():
             named = pairs._replace(first=names[pairs.first], second=names[pairs.second])
             hidden = hiddenness(named, roots, term.cutoff, len(roots))
             errors *= self._halo.gathered(hidden[None])[0].prod(0)[roots]

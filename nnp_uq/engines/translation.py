@@ -42,7 +42,6 @@ def prediction_of(step: Step, atoms: Atoms, bound_factor: float) -> Prediction:
         force_error_bound=bound_factor * epistemic,
         beneath=taught,
         charges=charges if has_charges else None,
-        dipole=charges @ atoms.positions if has_charges and not has_stress else None,
     )
 
 

@@ -14,6 +14,7 @@ from nnp_uq.model.core import ELEMENT_ROWS
 from nnp_uq.model.offsets import composition, span_of
 
 FORCE_PER_CHARGE = 1.0  # eV/Å: about what losing an electron does to a small molecule's forces
+_UNSEEN = 0.3  # e: enough for a hand-off, and short of stopping a model alone
 _SAME_CHARGE = 2  # decimals
 
 
@@ -29,17 +30,22 @@ class KnownFragments:
         charges = {formula: set(map(tuple, own)) for formula, own in self.charges.items()}
         neutral = {}
         for numbers, total, own in fragments:
-            if (own := round(own, _SAME_CHARGE) + 0.0) or total:
-                charges.setdefault(formula_of(numbers), set()).add((total, own))
-            else:
-                neutral[formula_of(numbers)] = composition(numbers) / len(numbers)
+            formula, own = formula_of(numbers), round(own, _SAME_CHARGE) + 0.0
+            charges.setdefault(formula, set()).add((total, own))
+            if not (own or total):
+                neutral[formula] = composition(numbers) / len(numbers)
         listed = {formula: sorted(own) for formula, own in charges.items()}
         return KnownFragments(span_of([*self.neutral, *neutral.values()]), listed)  # type: ignore[arg-type]
 
-    def error(self, numbers: np.ndarray, total: int, charge: float) -> float:
-        """How far, in e, a fragment's charge in the model may be from the true one."""
-        known = [own for its, own in self.charges.get(formula_of(numbers), ()) if its == total]
+    def error(self, numbers: np.ndarray, total: int, charge: float, largest: int) -> float:
+        """How far, in e, a fragment's charge in the model may be from the true one.
+
+        One that is made of neutral ones is neutral. If labels of up to `largest` atoms could have
+        held it by itself, it is worth one all the same: no other fixes its energy.
+        """
+        known = self.charges.get(formula_of(numbers), ())
+        errors = [1.0, *(abs(charge - own) for its, own in known if its == total)]
         counts = composition(numbers)
         if total == 0 and np.allclose((self.neutral @ counts) @ self.neutral, counts, atol=1e-6):
-            known.append(0.0)
-        return min([1.0, *(abs(charge - each) for each in known)])
+            errors.append(abs(charge) + _UNSEEN * (2 * len(numbers) <= largest))
+        return min(errors)

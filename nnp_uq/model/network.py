@@ -18,7 +18,7 @@ from nnp_uq.uncertainty.sngp import RandomFourierFeatures
 _FOURIER_FEATURES = 1024
 _KERNEL_LENGTH = 3.0
 # The total charge is an input of 1 in a structure of this many atoms.
-CHARGE_GAIN = 8.0
+CHARGE_GAIN = 30.0
 
 
 class Response(NamedTuple):

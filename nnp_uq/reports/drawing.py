@@ -18,6 +18,7 @@ _TITLES = {
     "aleatoric": "aleatoric uncertainty (eV/Å)",
     "force_error_bound": "bound on the force error (eV/Å)",
     "class_uncertainty": "uncertainty of the class",
+    "charges": "charge (e)",
 }
 _MOST_NAMED = 60
 _BOND = 1.25  # in sums of covalent radii

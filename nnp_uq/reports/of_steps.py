@@ -10,6 +10,7 @@ from ase import Atoms
 
 from nnp_uq.data.records import Label
 from nnp_uq.data.xyz import parse_xyz_frame
+from nnp_uq.data.fields import results_of
 from nnp_uq.errors import InputError
 from nnp_uq.reports import charts, thinning
 from nnp_uq.reports.charts import Axis, Chart, Point, Series
@@ -130,6 +131,7 @@ class _Run:
                 continue
             atoms = parse_xyz_frame(text, str(self.folder.trajectory))
             columns: dict[str, Any] = {k: atoms.arrays[k] for k in ("epistemic", "aleatoric")}
+            columns["charge"] = results_of(atoms).get("charges")
             name, remark = f"step {number:,}", ""
             if placed := audited.get(number):
                 name, remark = placed.name, placed.shot().remark

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,8 +41,9 @@ def structures_content(
     for index, predicted in enumerate(evaluator.predict_frames(frames)):
         atoms, errors = frames[index].atoms, force_errors(predicted.forces, forces[index])
         remark = frames[index].config_type[:200] if "config_type" in atoms.info else ""
-        uncertainties = {"epistemic": predicted.epistemic, "aleatoric": predicted.aleatoric}
-        shots.append(Shot.of(f"frame {index}", index, remark, atoms, error=errors, **uncertainties))
+        columns: dict[str, Any] = {"epistemic": predicted.epistemic, "aleatoric": predicted.aleatoric}
+        columns["charge"] = predicted.charges
+        shots.append(Shot.of(f"frame {index}", index, remark, atoms, error=errors, **columns))
     line = [Point(shot.at, _largest(shot, "epistemic"), shot.name, shot.at) for shot in shots]
     scored = [
         point._replace(x=point.y, y=_largest(shot, "error"))

@@ -11,7 +11,7 @@ from nnp_uq.data.constraints import free_atoms
 from nnp_uq.reports.thinning import MOST_ATOMS
 
 REST_OF_BOX = "rest of the box"  # the class of what is in no region
-NUMBERS = ("epistemic", "aleatoric", "error", "class_uncertainty")
+NUMBERS = ("epistemic", "aleatoric", "error", "class_uncertainty", "charge")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Shot:
     def of(cls, name: str, at: float, remark: str, atoms: Atoms, **columns: Any) -> Self:
         """With these numbers alone: a file's own `error` or `epistemic` is not the model's."""
         own = atoms.copy()
-        for column in ("epistemic", "aleatoric", "error"):
+        for column in ("epistemic", "aleatoric", "error", "charge"):
             own.arrays.pop(column, None)
         own.arrays.update({k: np.asarray(v, float) for k, v in columns.items() if v is not None})
         return cls(name, at, remark, own)
@@ -42,7 +42,7 @@ class Shot:
 
     def for_page(self, classes: list[str]) -> dict[str, Any]:
         atoms, arrays = self.atoms, self.atoms.arrays
-        worst = {name: found[0] for name in NUMBERS if (found := self.worst(name))}
+        worst = {name: found[0] for name in NUMBERS[:-1] if (found := self.worst(name))}
         ranks = arrays.get("epistemic", np.zeros(len(atoms))).copy()
         if self.focus is not None:
             ranks[arrays["class"] != REST_OF_BOX] = np.inf

@@ -33,6 +33,10 @@ class CoulombEvaluator:
         term, spans = self._term, rows_of(structures)
         table, charges = self.table(pairs, structures, shares_virial)
         errors = self._charge_errors(pairs, spans, charges)
+        if term.for_dipoles is not None and not all(atoms.pbc.any() for atoms in structures):
+            reported = _charges(term.of_molecules, pairs, structures)[0]
+            for atoms, rows in zip(structures, spans, strict=True):
+                charges[rows] = charges[rows] if atoms.pbc.any() else reported[rows]
         found: list[Contribution | None] = []
         for atoms, rows in zip(structures, spans, strict=True):
             if not (term.acts_on(len(atoms)) or errors[rows].any()):
@@ -62,10 +66,8 @@ class CoulombEvaluator:
         table = np.zeros((size, VIRIAL.stop))
         if not any(term.acts_on(len(atoms)) for atoms in structures):
             return table, excess
-        transfers = Transfers(term, pairs) if term.has_transfers else None
-        charges, potentials = transfers.charges() if transfers else np.zeros(size), np.empty(size)
+        (charges, transfers), potentials = _charges(term, pairs, structures), np.empty(size)
         for atoms, rows in zip(structures, rows_of(structures), strict=True):
-            charges[rows] += ionic_charges(term, atoms.numbers, excess[rows.start])
             periodic = atoms.cell.array[atoms.pbc]
             potentials[rows] = self._field.potentials(
                 atoms.positions, charges[rows], periodic, table[rows], 0, shares_virial
@@ -81,10 +83,20 @@ class CoulombEvaluator:
         for rows in spans:
             if roots[rows].max() > rows.start:
                 own = pairs.numbers[rows], charges[rows], roots[rows]
-                errors[rows] = charge_errors(term.fragments, *own)
+                errors[rows] = charge_errors(term, *own)
         if errors.any():
             errors *= hiddenness(pairs, roots, term.cutoff, len(roots))[roots]
         return errors
+
+
+def _charges(
+    term: Coulomb, pairs: Pairs, structures: Sequence[Atoms]
+) -> tuple[np.ndarray, Transfers | None]:
+    transfers, excess = Transfers(term, pairs) if term.has_transfers else None, pairs.excess_charges
+    charges = transfers.charges() if transfers else np.zeros(len(excess))
+    for rows in rows_of(structures):
+        charges[rows] += ionic_charges(term, pairs.numbers[rows], excess[rows.start])
+    return charges, transfers
 
 
 def uncertainty(term: Coulomb, table: np.ndarray, errors: np.ndarray, atoms: int) -> np.ndarray:

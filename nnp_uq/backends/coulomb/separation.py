@@ -4,7 +4,7 @@ import numpy as np
 
 from nnp_uq.backends.coulomb.transfer_kernels import connect
 from nnp_uq.data.pairs import Pairs
-from nnp_uq.model.fragments import KnownFragments
+from nnp_uq.model.coulomb import Coulomb
 
 # Over this many Å short of the cutoff, a neighbour fades from the network's sight.
 FADING = 1.0
@@ -32,14 +32,14 @@ def hiddenness(pairs: Pairs, roots: np.ndarray, cutoff: float, count: int) -> np
 
 
 def charge_errors(
-    known: KnownFragments, numbers: np.ndarray, charges: np.ndarray, roots: np.ndarray
+    term: Coulomb, numbers: np.ndarray, charges: np.ndarray, roots: np.ndarray
 ) -> np.ndarray:
     """For each atom of one structure, how far its fragment's charge may be off."""
     errors, total, found = np.zeros(len(numbers)), round(charges.sum()), {}
     for own in members_of(roots):
         if 2 * len(own) <= len(numbers):  # The main one has what the others leave.
             charge = float(charges[own].sum())
-            if (key := (numbers[own].tobytes(), round(charge, 9))) not in found:
-                found[key] = known.error(numbers[own], total, charge)  # A gas has many alike.
+            if (key := (numbers[own].tobytes(), round(charge, 9))) not in found:  # as in a gas
+                found[key] = term.fragments.error(numbers[own], total, charge, term.largest)
             errors[own] = found[key]
     return errors

@@ -24,6 +24,14 @@ const QUANTITIES = {
     worst: "Largest error",
     meaning: "The force error is the length of the model's force less the reference's. Only frames that the reference has computed have one.",
   },
+  charge: {
+    name: "charge",
+    unit: "e",
+    isSigned: true,
+    ranks: "epistemic",
+    worst: "Most uncertain",
+    meaning: "The model's partial charges give its dipoles and its long-range forces. Like all partial charges, they are not observable one by one.",
+  },
   element: { name: "element", ranks: "epistemic", worst: "Most uncertain", meaning: "Atoms are sized by their covalent radius." },
   class: {
     name: "class",
@@ -39,6 +47,7 @@ const QUANTITIES = {
   },
 };
 const CLASS_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#f0e442", "#8c564b", "#6a3d9a"];
+const SIGNED_COLOURS = ["#b2182b", "#c43c3c", "#d6604d", "#e58368", "#f4a582", "#fad0bb", "#f7f7f7", "#c4deea", "#92c5de", "#6aacd0", "#4393c3", "#327cb7", "#2166ac"];
 const UNKNOWN_COLOUR = "#d7191c";
 const NO_VALUE_COLOUR = "#bbbbbb";
 
@@ -49,10 +58,11 @@ class Colouring {
     let [low, high] = [Infinity, 0];
     for (const shot of shots) {
       for (const value of shot.columns[quantity] ?? []) {
-        if (value > 0) [low, high] = [Math.min(low, value), Math.max(high, value)];
+        if (value > 0 || this.isSigned) [low, high] = [Math.min(low, value), Math.max(high, Math.abs(value))];
       }
     }
     [this.low, this.high] = high ? [Math.min(Math.max(low, high / 1000), high / 2), high] : [0.01, 1];
+    this.colours = this.isSigned ? SIGNED_COLOURS : data.colours;
   }
 
   coloursOf(shot, symbols) {
@@ -66,10 +76,18 @@ class Colouring {
     return this.data.classes[index] === "unknown" ? UNKNOWN_COLOUR : CLASS_COLOURS[index % CLASS_COLOURS.length];
   }
 
-  // Uncertainties span decades, so the scale is logarithmic.
+  // Uncertainties span decades, so their scale is logarithmic.
+  shareOf(value) {
+    return this.isSigned ? (1 + value / this.high) / 2 : Math.log(value / this.low) / Math.log(this.high / this.low);
+  }
+
+  valueAt(share) {
+    return this.isSigned ? (2 * share - 1) * this.high : this.low * (this.high / this.low) ** share;
+  }
+
   scaleColour(value) {
-    const { colours } = this.data;
-    const share = value === null ? 1 : Math.log(value / this.low) / Math.log(this.high / this.low);
+    const { colours } = this;
+    const share = value === null ? 1 : this.shareOf(value);
     return colours[Math.round(Math.min(Math.max(share, 0), 1) * (colours.length - 1))];
   }
 
@@ -82,7 +100,7 @@ class Colouring {
     words.forEach((word, line) => print(word, 6, 16 + 15 * line));
     const top = 22 + 15 * words.length;
     const swatches = this.swatches();
-    const labels = swatches?.map(([name]) => name) ?? [4, 3, 2, 1, 0].map((i) => figureOf(this.low * (this.high / this.low) ** (i / 4), 2));
+    const labels = swatches?.map(([name]) => name) ?? [4, 3, 2, 1, 0].map((i) => figureOf(this.valueAt(i / 4), 2));
     const step = swatches ? Math.min(20, (height - top) / labels.length) : (height - top - 20) / 4;
     labels.forEach((label, i) => print(label, 28, top + i * step));
     if (swatches) {
@@ -92,7 +110,7 @@ class Colouring {
       });
     } else {
       const gradient = pen.createLinearGradient(0, top + 4 * step, 0, top);
-      this.data.colours.forEach((colour, i, all) => gradient.addColorStop(i / (all.length - 1), colour));
+      this.colours.forEach((colour, i, all) => gradient.addColorStop(i / (all.length - 1), colour));
       Object.assign(pen, { fillStyle: gradient }).fillRect(6, top, 16, 4 * step);
     }
     canvas.setAttribute("aria-label", `${titleOf(this)}: ${labels.join(", ")}`);

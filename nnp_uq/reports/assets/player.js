@@ -1,7 +1,7 @@
 "use strict";
 // Which frame is shown, how it is coloured, and which atom is marked.
 
-const NUMBERS = ["epistemic", "aleatoric", "error", "class_uncertainty"];
+const NUMBERS = ["epistemic", "aleatoric", "error", "class_uncertainty", "charge"];
 
 class Player {
   // `pinned` is the number of the atom that the user clicked. Without one, the worst is marked.

@@ -11,7 +11,7 @@ from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.model.coulomb import Coulomb
 from nnp_uq.training.charges.force_matching import fitted_to_forces, reaches_far
 from nnp_uq.training.charges.kinds import kinds_of
-from nnp_uq.training.charges.moments import fitted_to_moments, has_dipole
+from nnp_uq.training.charges.moments import fitted_to_moments, fragment_charge, has_dipole
 from nnp_uq.training.split import spread
 
 # More add nothing to so few weights.
@@ -23,8 +23,8 @@ def fitted_coulomb(frames: Sequence[Frame], cutoff: float) -> Coulomb:
     term = Coulomb.uncharged(cutoff, kinds_of(elements_of(frames)))
     if own := [frame for frame in frames if has_dipole(frame) or frame.charges is not None]:
         term = fitted_to_moments(term, _sample(own, _ATOMS_FOR_MOMENTS), frames)
-    wide = [f for f in spread(frames, 2000) if not has_dipole(f) and reaches_far(f, cutoff)]
-    if wide and term.dipole_error is None:
+    wide = [f for f in spread(frames, 2000) if reaches_far(f, cutoff)]
+    if wide:
         term = fitted_to_forces(term, _sample(wide, _ATOMS_FOR_FORCES), frames)
     return with_labels(replace(term, frames=len(frames)), frames)
 
@@ -50,10 +50,10 @@ def _fragments(term: Coulomb, frames: Sequence[Frame]) -> Iterator[tuple[np.ndar
         if not (roots := roots_of(pairs, term.cutoff - FADING)).any():
             yield numbers, total, total
             continue
-        if charges is None:
-            charges = evaluator.table(pairs, [frame.atoms])[1]
+        fitted = evaluator.table(pairs, [frame.atoms])[1]
         for own in members_of(roots):
-            yield numbers[own], total, float(charges[own].sum())
+            charge = fitted[own].sum() if charges is None else fragment_charge(charges[own])
+            yield numbers[own], total, float(charge)
 
 
 def has_new_fragments(term: Coulomb, frame: Frame) -> bool:

@@ -24,8 +24,9 @@ from nnp_uq.training.charges.short_range import short_range_forces
 
 # A first guess, and how far off that may be: e for each unit of electronegativity.
 _ION, _BY_BOND = 1.0, 0.3
-# The χ² that charges must gain. What the stand-in for the network misses is no plain noise.
-_SIGNIFICANT = 50.0
+# The χ² that charges must gain, and more for each force component: what the stand-in for the
+# network misses is no plain noise, and any new term picks up a little of it.
+_SIGNIFICANT, _SYSTEMATIC = 50.0, 0.02
 _LEAST_NOISE = 1e-3  # eV/Å
 
 
@@ -33,8 +34,17 @@ def reaches_far(frame: Frame, cutoff: float) -> bool:
     """Whether its forces can tell charges from what a network with that cutoff sees."""
     if frame.forces is None:
         return False
-    is_wide = np.linalg.norm(np.ptp(frame.atoms.positions, axis=0)) > 3 * cutoff
-    return bool(frame.atoms.pbc.any() or is_wide or roots_of(frame.pairs(cutoff), cutoff).any())
+    fragments = _fragments(frame, cutoff)
+    return _is_wide(frame, fragments, cutoff) or (len(fragments) > 1 and frame.dipole is None)
+
+
+def _fragments(frame: Frame, cutoff: float) -> list[np.ndarray]:
+    return members_of(roots_of(frame.pairs(cutoff), cutoff))
+
+
+def _is_wide(frame: Frame, fragments: list[np.ndarray], cutoff: float) -> bool:
+    boxes = [np.ptp(frame.atoms.positions[own], axis=0) for own in fragments]
+    return bool(frame.atoms.pbc.any() or np.linalg.norm(boxes, axis=1).max() > 3 * cutoff)
 
 
 def fitted_to_forces(start: Coulomb, frames: Sequence[Frame], every: Sequence[Frame]) -> Coulomb:
@@ -48,14 +58,13 @@ def fitted_to_forces(start: Coulomb, frames: Sequence[Frame], every: Sequence[Fr
     for _ in range(2):  # How much is noise depends on the charges.
         misfit.weigh(best)
         best = minimize(lambda x: misfit(x) + (x - first) @ (x - first), first).x
-    signal = misfit.signal(best)
-    if not start.is_determined:
-        gain = misfit(0 * best) - misfit(best)
-        if gain < _SIGNIFICANT:
+    if (gain := misfit(0 * best) - misfit(best)) < _SIGNIFICANT + _SYSTEMATIC * misfit.rows:
+        best = 0 * best
+        if not start.is_determined:
             largest = min(((max(gain, 0) + 4) / misfit.signal(guess)) ** 0.25, 1) * guess
             return replace(start.with_weights(largest @ patterns), relative_error=1.0)
     term = start.with_weights(start.weights + best @ patterns)
-    error = min(2 / signal**0.5, start.relative_error or 1.0)
+    error = min(2 / misfit.signal(best) ** 0.5, start.relative_error or 1.0)
     return replace(term, is_determined=True, relative_error=error)
 
 
@@ -73,7 +82,7 @@ def _patterns(start: Coulomb, every: Sequence[Frame]) -> tuple[np.ndarray, np.nd
     for a, b in sorted(_bonded_kinds(start, every)):
         (by_bond := np.zeros_like(blank.by_bond))[a, b, -2] = _BY_BOND
         patterns.append(replace(blank, by_bond=by_bond).weights)
-        guess.append(pulls[b] - pulls[a])
+        guess.append(pulls[a] - pulls[b])
     return np.array(patterns), np.array(guess)
 
 
@@ -113,27 +122,29 @@ class _Misfit:
     def __init__(self, columns: np.ndarray, frames: Sequence[Frame], term: Coulomb) -> None:
         labels = np.concatenate([np.ravel(frame.forces) for frame in frames])  # type: ignore[arg-type]
         both = np.column_stack([labels, columns])
-        self._own, self._rows = both.T @ both, len(both)
-        gram, overlaps, totals = 0.0, 0.0, [both[:0]]
-        ends = 3 * np.cumsum([*map(len, frames)])[:-1]
+        own, totals, self._sums = both[:0].T @ both[:0], [both[:0]], np.zeros(())
+        ends, self.rows = 3 * np.cumsum([*map(len, frames)])[:-1], 0
         for frame, rows in zip(frames, np.split(both, ends), strict=True):
-            pairs = frame.pairs(term.cutoff)
-            kinds = term.kinds[pairs.numbers]
-            near = short_range_forces(pairs, kinds, len(term.by_bond), term.cutoff)
-            gram, overlaps = gram + near.T @ near, overlaps + near.T @ rows
-            by_atom = rows.reshape(len(frame), 3, -1)
-            totals += [by_atom[own].sum(0) for own in members_of(roots_of(pairs, term.cutoff))[1:]]
-        self._gram, self._overlaps = np.asarray(gram), np.asarray(overlaps)
-        self._totals = np.concatenate(totals)
+            pairs, fragments = frame.pairs(term.cutoff), _fragments(frame, term.cutoff)
+            totals += [rows.reshape(len(frame), 3, -1)[each].sum(0) for each in fragments[1:]]
+            if _is_wide(frame, fragments, term.cutoff):
+                kinds = term.kinds[pairs.numbers]
+                near = short_range_forces(pairs, kinds, len(term.by_bond), term.cutoff)
+                self._sums = self._sums + near.T @ np.hstack([near, rows])
+                own, self.rows = own + rows.T @ rows, self.rows + len(rows)
+        self._own, self._totals = own, np.concatenate(totals)
 
     def weigh(self, amounts: np.ndarray) -> None:
         """By the noise that these leave."""
-        left = np.r_[1, -_products(amounts)]
-        ridge = Ridge.of(self._gram, self._overlaps @ left, left @ self._own @ left, self._rows)
-        explained, totals = ridge.directions.T @ self._overlaps, self._totals
-        self._form = (self._own - explained.T @ explained) / (ridge.noise + _LEAST_NOISE**2)
+        left, totals = np.r_[1, -_products(amounts)], self._totals
         noise = np.square(totals @ left).sum() / max(len(totals), 1)
-        self._form += totals.T @ totals / (noise + _LEAST_NOISE**2)
+        self._form = totals.T @ totals / (noise + _LEAST_NOISE**2)
+        if self.rows:
+            gram, overlaps = np.split(self._sums, [len(self._sums)], 1)
+            sums = gram, overlaps @ left, left @ self._own @ left
+            ridge = Ridge.of(*sums, self.rows, _LEAST_NOISE**2)
+            explained = ridge.directions.T @ overlaps
+            self._form += (self._own - explained.T @ explained) / ridge.noise
 
     def __call__(self, amounts: np.ndarray) -> float:
         left = np.r_[1, -_products(amounts)]

@@ -15,14 +15,25 @@ class Ridge(NamedTuple):
     cost: float  # twice the negative logarithm of the evidence
 
     @classmethod
-    def of(cls, gram: np.ndarray, overlaps: np.ndarray, squares: float, rows: int) -> "Ridge":
-        """From XᵀX, Xᵀy and yᵀy."""
+    def of(
+        cls,
+        gram: np.ndarray,
+        overlaps: np.ndarray,
+        squares: float,
+        rows: int,
+        least_noise: float,
+        widest: float = np.inf,
+    ) -> "Ridge":
+        """From XᵀX, Xᵀy and yᵀy. `widest` is the most variance that a weight may be expected to
+        have: a few labels can be fitted exactly, by weights that are absurd."""
         eigenvalues, directions = np.linalg.eigh(gram)
         eigenvalues = eigenvalues.clip(0)
         ridges = _RIDGES[:, None] * (eigenvalues.max(initial=0) or 1.0)
         explained = ((overlaps @ directions) ** 2 / (eigenvalues + ridges)).sum(1)
-        noises = np.maximum(squares - explained, 1e-12 * squares + 1e-30) / rows
-        costs = rows * np.log(noises) + np.log1p(eigenvalues / ridges).sum(1)
+        noises = np.maximum((squares - explained) / rows, least_noise)
+        costs = rows * np.log(noises) + (squares - explained) / noises
+        costs += np.log1p(eigenvalues / ridges).sum(1)
+        costs[:-1][(noises > widest * ridges[:, 0])[:-1]] = np.inf
         best = costs.argmin()
         return cls(directions / np.sqrt(eigenvalues + ridges[best]), noises[best], costs[best])
 
