@@ -3,7 +3,6 @@
 python -m benchmarks.charges DATA [NAME...]   of those in CASES; labels and models are cached
 """
 
-import os
 import shutil
 import sys
 import time
@@ -25,7 +24,7 @@ from nnp_uq.calculators.network import ModelCalculator
 from nnp_uq.data.store import LabelStore
 from nnp_uq.data.structures import starting_point
 
-MODES, KCAL = os.environ.get("MODES", "auto off").split(), units.kcal / units.mol
+MODES, KCAL = ("auto", "off"), units.kcal / units.mol
 PBE = "calculator: nnp_uq.calculators.PySCFCalculator\n"
 PBE += "arguments: {xc: pbe, basis: 6-31g, grid_level: 1, conv_tol: 1e-8}\n"
 

@@ -19,7 +19,8 @@ from nnp_uq.calculators import AdaptiveCalculator
 from nnp_uq.cli.app import main
 from nnp_uq.model.file import load_model, save_model
 from nnp_uq.reference.levels import level_of
-from tests.systems import CountingEMT, cluster, data_set
+from tests.inputs.rigid_ions import RigidIons
+from tests.systems import CountingEMT, cluster, data_set, labelled, salt, with_charges
 
 settings.register_profile("quick", max_examples=20, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -53,6 +54,26 @@ def emt_model_file(model_file):
     """The same model, with a record of its level of theory."""
     path = model_file.with_name("emt.nnp")
     save_model(replace(load_model(model_file), level=level_of(EMT(), cluster())), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def charged_model_file(model_file):
+    """The same model, with a made-up Coulomb term."""
+    save_model(with_charges(load_model(model_file)), path := model_file.with_name("charged.nnp"))
+    return path
+
+
+@pytest.fixture(scope="session")
+def salt_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("salt") / "salt.xyz"
+    ase.io.write(path, [labelled(salt(seed), RigidIons()) for seed in range(90)])
+    return path
+
+
+@pytest.fixture(scope="session")
+def salt_model_file(salt_file):
+    nnp_uq.train(salt_file, path := salt_file.with_suffix(".nnp"), steps=300, batch_atoms=24)
     return path
 
 

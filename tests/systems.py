@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,9 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.cluster import Icosahedron
 
 from nnp_uq.data.store import fingerprint
+from nnp_uq.model.coulomb import Coulomb
+from nnp_uq.model.fragments import KnownFragments
+from nnp_uq.training.charges.kinds import kinds_of
 
 TINY = {"channels": 4, "hidden": 8, "radial_hidden": 4, "degrees": (2, 1), "cutoff": 4.0}
 
@@ -48,14 +52,31 @@ def cluster(seed=0, spread=0.08):
     return alloy(Atoms(shell.numbers, shell.positions), seed, spread)
 
 
-def labelled(atoms):
+def salt(seed=0, spread=0.1, repeats=(1, 1, 2)):
+    atoms = bulk("NaCl", "rocksalt", a=5.62, cubic=True) * repeats
+    atoms.rattle(spread, seed=seed)
+    return atoms
+
+
+def labelled(atoms, reference=None):
     atoms = atoms.copy()
-    atoms.calc = EMT()
+    atoms.calc = reference or EMT()
     results = {"energy": atoms.get_potential_energy(), "forces": atoms.get_forces()}
     if atoms.pbc.all():
         results["stress"] = atoms.get_stress()
     atoms.calc = SinglePointCalculator(atoms, **results)
     return atoms
+
+
+def with_charges(model):
+    """A model of copper and gold, with ions and with charges that follow the geometry."""
+    blank = Coulomb.uncharged(model.shape.cutoff, kinds_of([29, 79]))
+    term = blank.with_weights(np.random.default_rng(0).normal(0, 0.01, len(blank.weights)))
+    ions = 0.3 * (np.arange(len(term.ions)) == 29)
+    neutral = KnownFragments().including((np.array([z]), 0, 0.0) for z in (29, 79))
+    own = {"by_distance": term.by_distance - term.by_distance.swapaxes(0, 1), "ions": ions}
+    term = replace(term, **own, is_determined=True, fragments=neutral, relative_error=0.1)
+    return replace(model, coulomb=term, long_range="on")
 
 
 def data_set(count, first_seed=0, spread=0.08):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import nnp_uq
 from nnp_uq.backends import compiling
-from nnp_uq.backends.native import cache
+from nnp_uq.backends.native import choice
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.graph import build_graph
 from nnp_uq.data.pairs import find_pairs
@@ -67,7 +67,7 @@ def test_a_damaged_cache_is_thrown_away(model_file, tmp_path, monkeypatch, caplo
         damaged = max(copy.glob("*/*.nbc"))
     else:
         damaged = shutil.copyfile(ready, tmp_path / ready.name)
-        monkeypatch.setattr(cache, "why_unfit", lambda *_: "is left out")
+        monkeypatch.setattr(choice, "why_unfit", lambda *_: "is left out")
     content = bytearray(damaged.read_bytes())
     content[len(content) // 2] ^= 1
     damaged.write_bytes(content)
@@ -89,7 +89,7 @@ def test_auto_starts_no_compile_for_a_short_job(model_file, empty_cache):
 def test_auto_moves_to_a_program_that_arrives_later(model_file, tmp_path, monkeypatch):
     ready = nnp_uq.precompile(backend="compiled")[0]
     monkeypatch.setenv("NNP_UQ_CACHE", str(tmp_path))
-    monkeypatch.setattr(cache, "why_unfit", lambda *_: "is left out")
+    monkeypatch.setattr(choice, "why_unfit", lambda *_: "is left out")
     calculator = NNPCalculator(model_file)
     assert calculator.backend == "eager"
     (tmp_path / ready.name).symlink_to(ready)

@@ -169,10 +169,10 @@ def test_a_released_store_gains_states_and_an_index_and_loses_nothing(tmp_path):
 
 def test_a_label_comes_back_whole(tmp_path):
     atoms, values = cluster(), np.linspace(0.1, 0.2, 13)
-    frame = Frame(atoms, -1.0, np.ones((13, 3)))
+    frame = Frame(atoms, -1.0, np.ones((13, 3)), dipole=np.ones(3), charges=values)
     forecast = Forecast(values, 2 * values, -1.5, np.zeros((13, 3)), 3 * values)
     query = Query(atoms, "spot", 7, 2, forecast, 0.05, 11, Region(np.arange(13) + 5, values > 0.15))
-    answer = Answer(frame, State(-1, 2), 3.0, np.ones(3), values, 1.5, 2.0)
+    answer = Answer(frame, State(-1, 2), 3.0, 1.5, 2.0)
     label = Label(query, answer, Miss.of(query, frame), "excluded", "by the user")
     store = LabelStore.create(tmp_path / "a.db", {"program": "x"})
     label = store.add(label)
@@ -184,6 +184,7 @@ def test_a_label_comes_back_whole(tmp_path):
         np.testing.assert_equal(
             *({k: v for k, v in vars(x).items() if k not in nested} for x in (old, new))
         )
+    np.testing.assert_equal([found.frame.dipole, found.frame.charges], [np.ones(3), values])
     assert store.frames() == [] and store.find(atoms) is None
 
 
@@ -216,7 +217,7 @@ def test_a_kill_within_a_commit_loses_and_doubles_nothing(tmp_path, monkeypatch,
         region=Region(np.arange(13), values > 0.15),
     )
     label = Label(
-        query, Answer(Frame(atoms, -1.0, np.ones((13, 3)) / 3), State(0), dipole=np.ones(3))
+        query, Answer(Frame(atoms, -1.0, np.ones((13, 3)) / 3, dipole=np.ones(3)), State(0))
     )
 
     def killed(*arguments):

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from nnp_uq import allocation
 from nnp_uq.backends import compiling
 from nnp_uq.backends.evaluator import Evaluator
+from nnp_uq.backends.kernels import NATIVE
 from nnp_uq.backends.native import links, sweeps
 from nnp_uq.backends.native.backend import Native
-from nnp_uq.backends.native.cache import KERNELS
 from nnp_uq.backends.native.skin import SkinList
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.graph import build_graph
@@ -39,7 +39,7 @@ ODD_SHAPES = [
 
 @pytest.fixture(autouse=True, scope="module")
 def kernels():
-    compiling.build(KERNELS)
+    compiling.build(NATIVE)
 
 
 def large_crystal():
@@ -168,7 +168,7 @@ def test_auto_builds_the_kernels_for_a_long_job_without_a_cpp_compiler(
     calculator = NNPCalculator(model_file)
     eager = calculator.get_forces(cluster())
     assert calculator.backend == "eager"
-    assert compiling.start_build(KERNELS).wait() == 0
+    assert compiling.start_build(NATIVE).wait() == 0
     calculator.get_forces(crystal())
     assert calculator.backend == "native"
     np.testing.assert_allclose(calculator.get_forces(cluster()), eager, atol=1e-4)

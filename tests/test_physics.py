@@ -25,10 +25,12 @@ seeds = st.integers(0, 10_000)
 
 class Backend:
     def __init__(self, model_file, name, dtype, device="cpu"):
-        self.options = (name, device, dtype)
+        self.options, self.file = (name, device, dtype), model_file
         self.calculator = NNPCalculator(model_file, backend=name, dtype=dtype, device=device)
         exact = dtype == "float64"
         self.tolerance = 1e-9 if exact else 1e-4
+        if self.calculator.model.has_charges:  # The mesh does not turn or move with the atoms.
+            self.tolerance = 1e-7 if exact else 1e-4
         self.relative = 1e-6 if exact else 2e-2
         self.step, self.slope_tolerance = (1e-5, 1e-6) if exact else (4e-3, 3e-3)
 
@@ -51,16 +53,21 @@ class Backend:
 @pytest.fixture(
     scope="module",
     params=[
-        ("eager", "float64"),
-        ("eager", "float32"),
-        pytest.param(("compiled", "float32"), marks=pytest.mark.slow),
-        ("native", "float32"),
+        ("model", "eager", "float64"),
+        ("model", "eager", "float32"),
+        pytest.param(("model", "compiled", "float32"), marks=pytest.mark.slow),
+        ("model", "native", "float32"),
+        pytest.param(("charged_model", "eager", "float64"), marks=pytest.mark.slow),
+        pytest.param(("charged_model", "compiled", "float32"), marks=pytest.mark.slow),
+        ("charged_model", "native", "float32"),
     ]
-    + [("compiled", "float32", "cuda")] * torch.cuda.is_available(),
+    + [(m, "compiled", "float32", "cuda") for m in ("model", "charged_model")]
+    * torch.cuda.is_available(),
     ids="-".join,
 )
-def backend(request, model_file):
-    return Backend(model_file, *request.param)
+def backend(request):
+    model, *options = request.param
+    return Backend(request.getfixturevalue(f"{model}_file"), *options)
 
 
 def check_symmetry(backend, system, seed, mirror):
@@ -132,20 +139,20 @@ def test_energy_is_extensive(backend):
 
 def test_distant_fragments_do_not_interact(backend):
     left, right = cluster(1), cluster(2)
-    right.translate((30, 0, 0))
+    right.translate((1e5 if backend.calculator.model.has_charges else 30, 0, 0))
     backend.assert_same(backend(left + right), backend(left), order=slice(len(left)))
 
 
-def test_structures_of_a_batch_do_not_leak(backend, model_file):
+def test_structures_of_a_batch_do_not_leak(backend):
     structures = [cluster(), Atoms("Cu"), skewed_cell(), slab(), crystal()]
-    evaluator = Evaluator(load_model(model_file), *backend.options)
+    evaluator = Evaluator(load_model(backend.file), *backend.options)
     together = evaluator.predict_frames([Frame(atoms) for atoms in structures])
     for atoms, prediction in zip(structures, together, strict=True):
         backend.assert_same(backend(atoms), prediction.results())
 
 
-def test_agrees_with_double_precision_autograd(backend, model_file):
-    exact = Backend(model_file, "eager", "float64")
+def test_agrees_with_double_precision_autograd(backend):
+    exact = Backend(backend.file, "eager", "float64")
     for system in SYSTEMS:
         backend.assert_same(exact(system()), backend(system()))
 

@@ -146,14 +146,14 @@ def test_the_stress_of_an_odd_number_of_electrons_is_the_free_energys_gradient()
 
 def test_an_answer_has_the_dipole_and_the_charges():
     calculator, atoms = PySCFCalculator("hf", "sto-3g", grid_level=0), molecule("H2O")
-    water = ask(calculator, atoms)
+    water = ask(calculator, atoms).frame
     # Szabo and Ostlund give 0.679 atomic units, at a geometry a little different.
     np.testing.assert_allclose(water.dipole, [0, 0, -0.679 * units.Bohr], atol=0.01)
     assert water.charges[0] < -0.3 and water.charges.sum() == pytest.approx(0, abs=1e-8)
     ion = dimer("H2", 1.0)
     ion.info.update(charge=1, spin=1)
-    answer = ask(calculator, ion)
-    np.testing.assert_allclose([*answer.charges, answer.dipole[2]], 0.5, atol=1e-6)
+    frame = ask(calculator, ion).frame
+    np.testing.assert_allclose([*frame.charges, frame.dipole[2]], 0.5, atol=1e-6)
 
 
 def test_a_geometry_that_is_asked_about_again_is_solved_from_a_fresh_guess():

@@ -201,7 +201,7 @@ def test_a_doubt_that_stays_stops_the_run_which_then_resumes(run, tmp_path):
     )
     assert (
         summary.status == "stopped"
-        and "labels do not lower the uncertainty about atoms" in summary.reason
+        and "labels do not lower the uncertainty of atoms" in summary.reason
     )
     larger = settings | {"threshold": 1.0, "region_atoms": 60}
     assert nnp_uq.run_md(run, **configured(run / "run.yaml", larger)).status == "finished"

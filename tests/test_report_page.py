@@ -19,7 +19,7 @@ from nnp_uq.executors.executor import Executor
 from nnp_uq.runs.folder import RunFolder
 from tests.browser import chromium, opened
 from tests.runs import column
-from tests.systems import alloy, cluster, crystal, labelled
+from tests.systems import alloy, cluster, crystal, labelled, salt
 
 MARKUP = "<img src=x onerror=alert(1)><!--<script>$data"
 
@@ -97,7 +97,13 @@ def test_a_violated_slab_opens_on_its_worst_error_and_can_be_handled(md, tmp_pat
     slab.positions[4, 2] -= 0.6  # The worst error by far, on an atom that does not count.
     slab.set_constraint(FixAtoms(range(9)))
     Atoms(slab, info={}).write(tmp_path / "slab.xyz")
-    md(name="my run", structure=tmp_path / "slab.xyz", steps=5, interval=1)
+    md(
+        name="my run",
+        structure=tmp_path / "slab.xyz",
+        steps=5,
+        interval=1,
+        allow_extrapolation=True,
+    )
     verdict = nnp_uq.audit(run := tmp_path / "my run", reference="emt", tolerance=0.01)
     assert verdict.result == "violated"
     errors = np.array([errors_of(frame) for frame in ase.io.read(run / "trajectory.xyz", ":")])
@@ -173,7 +179,7 @@ def test_an_atom_deep_inside_ten_thousand_is_laid_open(md, tmp_path, report_of):
     atoms.symbols[::4] = "Au"
     atoms.positions[np.abs(atoms.get_scaled_positions() - 0.5).sum(axis=1).argmin()] += 0.7
     atoms.write(tmp_path / "large.xyz")
-    md(structure=tmp_path / "large.xyz", steps=1, interval=1)
+    md(structure=tmp_path / "large.xyz", steps=1, interval=1, allow_extrapolation=True)
     step = column(tmp_path / "run", "max_epistemic").argmax()
     frame = ase.io.read(tmp_path / "run" / "trajectory.xyz", step)
     atom = int(frame.arrays["epistemic"].argmax())
@@ -226,6 +232,19 @@ def test_a_tumbling_molecule_fits_and_its_atoms_are_marked_as_asked(
         assert np.mean(np.abs(hues - 0.64) < 0.03) > 0.2 < np.mean(np.abs(hues - 0.82) < 0.03)
         report.page.click("#overlay", position={"x": 3, "y": 3})
         assert report.text("#atom").startswith("Most uncertain")
+
+
+def test_a_salt_is_coloured_by_charge(salt_model_file, tmp_path, report_of):
+    ase.io.write(tmp_path / "salt.xyz", salt(0, 0.05))
+    with report_of(salt_model_file, structures=tmp_path / "salt.xyz") as report:
+        report.page.select_option("#quantity", "charge")
+        key = report.page.get_attribute("#key", "aria-label")
+        assert key == "charge (e): 1, 0.5, 0, -0.5, -1"
+        picture = report.picture()
+        assert (
+            min((sign * (picture[..., 0] - picture[..., 2]) > 0.3).mean() for sign in (1, -1))
+            > 0.005
+        )
 
 
 def test_a_campaign_names_its_rounds_and_opens_in_colour(tmp_path, report_of, monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import ase.io
 import numpy as np
@@ -12,8 +13,7 @@ from ase.calculators.emt import EMT
 
 import nnp_uq
 from nnp_uq.backends import compiling
-from nnp_uq.backends.native import cache
-from nnp_uq.backends.native.cache import KERNELS
+from nnp_uq.backends.kernels import NATIVE
 from nnp_uq.calculators import AdaptiveCalculator, NNPCalculator
 from nnp_uq.uncertainty import classifiers
 from tests.runs import RELEASED
@@ -22,7 +22,7 @@ from tests.systems import TINY, cluster, data_set
 
 @pytest.fixture(autouse=True, scope="module")
 def kernels():
-    compiling.build(KERNELS)
+    compiling.build(NATIVE)
 
 
 @pytest.fixture
@@ -102,15 +102,15 @@ def test_a_kernel_that_one_job_compiles_is_announced_and_stays_its_own():
         [sys.executable, "-c", job], env=os.environ | settings, capture_output=True, text=True
     )
     assert done.stdout == "[7]\n" and "for this job alone" in done.stderr
-    assert KERNELS.is_whole()
+    assert NATIVE.is_whole()
 
 
 def test_a_job_s_settings_of_numba_do_not_shape_the_shared_build(monkeypatch):
     monkeypatch.setenv("NUMBA_OPT", "0")
-    identity = cache._identity.__wrapped__
-    assert "NUMBA_OPT" not in compiling._build_environment() and identity() == cache._identity()
+    usual = NATIVE.path
+    assert "NUMBA_OPT" not in compiling._build_environment() and replace(NATIVE).path == usual
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
-    assert "NUMBA_CPU_NAME" in compiling._build_environment() and identity() != cache._identity()
+    assert "NUMBA_CPU_NAME" in compiling._build_environment() and replace(NATIVE).path != usual
 
 
 def test_without_numba_s_compiler_auto_takes_torch(monkeypatch):
@@ -121,8 +121,8 @@ def test_without_numba_s_compiler_auto_takes_torch(monkeypatch):
 def test_a_script_without_logging_is_told_that_it_waits(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("NNP_UQ_CACHE", str(tmp_path))
     monkeypatch.setattr("sys.executable", "true")
-    KERNELS.path.parent.mkdir()
-    KERNELS.path.with_suffix(".lock").touch()
+    NATIVE.path.parent.mkdir()
+    NATIVE.path.with_suffix(".lock").touch()
     with caplog.at_level("WARNING"):
-        compiling.build(KERNELS)
+        compiling.build(NATIVE)
     assert "Compiling the native kernels" in caplog.text and "Another job" in caplog.text

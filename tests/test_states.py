@@ -39,12 +39,12 @@ def learned(tmp_path_factory, model_file):
 
 
 def test_an_acid_and_its_anion_share_a_store_and_a_model(learned, tmp_path):
-    assert load_model(learned.output).states == {"CH2O2": (0, 0), "CHO2": (-1, 0)}
+    assert load_model(learned.output).states == {"CH2O2": ((0, 0),), "CHO2": ((-1, 0),)}
     last = LabelStore(learned.labels).labels()[-1]
     truth = ask(Reference.named("xtb").with_state(-1, 0).build(), ACID[[0, 1, 2, 4]])
     assert last.frame.energy == pytest.approx(truth.frame.energy, abs=1e-4)
-    assert last.answer.state == State(-1, 0) and last.answer.charges.sum() == pytest.approx(-1)
-    np.testing.assert_allclose(last.answer.dipole, truth.dipole, atol=1e-3)
+    assert last.answer.state == State(-1, 0) and last.frame.charges.sum() == pytest.approx(-1)
+    np.testing.assert_allclose(last.frame.dipole, truth.frame.dipole, atol=1e-3)
     energy = NNPCalculator(learned.output).get_potential_energy(ANION)
     assert energy == pytest.approx(truth.frame.energy, abs=0.5)
     nnp_uq.train(learned.labels, tmp_path / "anew.nnp", steps=2)
@@ -61,10 +61,6 @@ def test_a_calculator_refuses_a_state_that_the_model_has_not_learned(learned, in
     atoms.info.update(info)  # ASE's cache would not see this.
     with pytest.raises(InputError, match="cannot take"):
         atoms.get_forces()
-    rows = len(LabelStore(learned.labels))
-    with pytest.raises(InputError, match="two states of one composition"):
-        learned.get_forces(atoms)
-    assert len(LabelStore(learned.labels)) == rows
 
 
 def test_initial_charges_and_the_anions_radical_are_refused_too(learned):
@@ -89,15 +85,26 @@ def test_every_command_refuses_it(learned, tmp_path):
     ):
         with pytest.raises(InputError, match="cannot take charge 1"):
             command()
-    for command in (
-        lambda: nnp_uq.run_md(tmp_path / "run", reference="xtb", **dynamics),
-        lambda: nnp_uq.learn(tmp_path / "run", structures=ion, model=model, reference="xtb"),
-        lambda: nnp_uq.label(ion, learned.labels, "xtb"),
-        lambda: nnp_uq.train([learned.labels, ion], tmp_path / "mixed.nnp", steps=1),
-    ):
-        with pytest.raises(InputError, match="two states of one composition"):
-            command()
     assert [path.name for path in tmp_path.iterdir()] == ["ion.xyz"]
+
+
+def test_a_second_spin_of_one_composition_and_charge_is_never_learned(learned, tmp_path):
+    triplet, model = tmp_path / "triplet.xyz", learned.output
+    frame = ask(Reference.named("xtb").build(), declaring(ACID, spin=2)).frame
+    ase.io.write(triplet, frame.to_atoms())
+    dynamics = {"structure": triplet, "model": model, "steps": 1, "temperature": 9, "timestep": 1}
+    rows = len(LabelStore(learned.labels))
+    for command in (
+        lambda: learned.get_forces(declaring(ACID, spin=2)),
+        lambda: nnp_uq.run_md(tmp_path / "run", reference="xtb", **dynamics),
+        lambda: nnp_uq.learn(tmp_path / "run", structures=triplet, model=model, reference="xtb"),
+        lambda: nnp_uq.label(triplet, learned.labels, "xtb"),
+        lambda: nnp_uq.train([learned.labels, triplet], tmp_path / "mixed.nnp", steps=1),
+    ):
+        with pytest.raises(InputError, match="two spins of one composition"):
+            command()
+    assert [path.name for path in tmp_path.iterdir()] == ["triplet.xyz"]
+    assert len(LabelStore(learned.labels)) == rows
 
 
 def test_a_released_model_is_taken_as_neutral():

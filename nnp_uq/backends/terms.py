@@ -11,7 +11,7 @@ from ase import Atoms
 from nnp_uq.backends.autograd import Autograd
 from nnp_uq.backends.contribution import Contribution, rows_of
 from nnp_uq.backends.inference import ENERGY, FORCES, LAW, VIRIAL
-from nnp_uq.backends.native.cache import kernels_for
+from nnp_uq.backends.native.choice import kernels_for
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.pairs import Pairs
 from nnp_uq.model.coulomb import Coulomb

@@ -15,7 +15,7 @@ from ase.data import atomic_masses, atomic_numbers, chemical_symbols
 
 from nnp_uq import allocation
 from nnp_uq.backends.compiling import build
-from nnp_uq.backends.native.cache import KERNELS
+from nnp_uq.backends.kernels import NATIVE
 from nnp_uq.engines.charges import Place
 from nnp_uq.engines.domain import Domain, Found
 from nnp_uq.engines.extrapolation import ExtrapolationGuard
@@ -89,7 +89,7 @@ class PairStyle:
         self._known: Sequence[int] = self._numbers[1:].tolist()
         self._has_run, self._charge = False, 0  # of the whole box
         torch.set_num_threads(allocation.chosen_threads() or 1)  # as LAMMPS does
-        build(KERNELS)
+        build(NATIVE)
         self._install()
 
     def use(self, model: Model) -> None:

@@ -11,7 +11,8 @@ import torch
 from ase.data import atomic_numbers
 
 from nnp_uq.backends.compiling import build
-from nnp_uq.backends.native.cache import KERNELS, why_unfit
+from nnp_uq.backends.kernels import COULOMB, NATIVE
+from nnp_uq.backends.native.choice import why_unfit
 from nnp_uq.engines.entry import calling, element_names
 from nnp_uq.errors import InputError
 from nnp_uq.files import check_output, write_text
@@ -48,7 +49,9 @@ def write_potential(
             "The model had too few frames to calibrate: %s",
             "do not rely on its uncertainty" if threshold == math.inf else advice,
         )
-    build(KERNELS)
+    build(NATIVE)
+    if model.coulomb is not None:
+        build(COULOMB)
     save_model(model.stripped(), copy)
     places, digest = [copy.name, str(copy.absolute())], hashlib.sha256(copy.read_bytes())
     heading = (

@@ -21,6 +21,7 @@ _TITLES = {
     "charges": "charge (e)",
 }
 _MOST_NAMED = 60
+_LUMINANCE = (0.3, 0.59, 0.11)
 _BOND = 1.25  # in sums of covalent radii
 
 
@@ -41,8 +42,9 @@ def draw(
         from matplotlib import pyplot  # So that a notebook shows it.
 
         _, ax = pyplot.subplots(layout="constrained")
-    low, high = limits or (0, values[np.isfinite(values)].max(initial=0) or 1)
-    scale = ScalarMappable(Normalize(low, high, clip=True), COLOUR_MAP)
+    largest, is_signed = np.abs(values[np.isfinite(values)]).max(initial=0) or 1, values.min() < 0
+    low, high = limits or (-largest * is_signed, largest)
+    scale = ScalarMappable(Normalize(low, high, clip=True), "RdBu" if is_signed else COLOUR_MAP)
     turn, radii = rotate(rotation), covalent_radii[atoms.numbers]
     points = atoms.positions @ turn
     for index, (x, y, depth) in enumerate(points):
@@ -52,7 +54,7 @@ def draw(
         size = 0.15 + 0.35 * radii[index]
         ax.add_patch(Circle((x, y), size, facecolor=colour, edgecolor="0.2", lw=0.6, zorder=depth))
         if len(atoms) <= _MOST_NAMED:
-            ink = "black" if values[index] > 0.4 * low + 0.6 * high else "white"
+            ink = "black" if np.dot(colour[:3], _LUMINANCE) > 0.5 else "white"
             ax.text(x, y, atoms.symbols[index], ha="center", va="center", c=ink, zorder=depth)
     unwrapped = Atoms(atoms.numbers, atoms.positions)
     _, first, second, vectors, _ = find_pairs(unwrapped, 2 * _BOND * radii.max())

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
+from nnp_uq.data.fields import results_of
 from nnp_uq.data.records import Label
 from nnp_uq.data.xyz import parse_xyz_frame
-from nnp_uq.data.fields import results_of
 from nnp_uq.errors import InputError
 from nnp_uq.reports import charts, thinning
 from nnp_uq.reports.charts import Axis, Chart, Point, Series

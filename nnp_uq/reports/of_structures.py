@@ -41,8 +41,8 @@ def structures_content(
     for index, predicted in enumerate(evaluator.predict_frames(frames)):
         atoms, errors = frames[index].atoms, force_errors(predicted.forces, forces[index])
         remark = frames[index].config_type[:200] if "config_type" in atoms.info else ""
-        columns: dict[str, Any] = {"epistemic": predicted.epistemic, "aleatoric": predicted.aleatoric}
-        columns["charge"] = predicted.charges
+        columns: dict[str, Any] = {"epistemic": predicted.epistemic, "charge": predicted.charges}
+        columns["aleatoric"] = predicted.aleatoric
         shots.append(Shot.of(f"frame {index}", index, remark, atoms, error=errors, **columns))
     line = [Point(shot.at, _largest(shot, "epistemic"), shot.name, shot.at) for shot in shots]
     scored = [

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nnp_uq.backends.hardware import check_memory, threads_for
-from nnp_uq.backends.native.cache import kernels_for, why_unfit
+from nnp_uq.backends.native.choice import kernels_for, why_unfit
 from nnp_uq.backends.programs import BackendName, Program, Runner
 from nnp_uq.data.pairs import joined
 from nnp_uq.model.architecture import Architecture

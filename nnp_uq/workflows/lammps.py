@@ -17,7 +17,7 @@ from ase.geometry import find_mic
 
 from nnp_uq.active.loop import Loop
 from nnp_uq.backends.compiling import build
-from nnp_uq.backends.native.cache import KERNELS
+from nnp_uq.backends.kernels import NATIVE
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.calculators.hand_off import HandOffCalculator
 from nnp_uq.data.state import State
@@ -91,7 +91,7 @@ class LammpsRun(SteppedRun[LammpsSettings]):
             shape = model.shape
         self.loop, self._cutoff = self._new_loop(None), shape.cutoff
         self.calculator = HandOffCalculator(self.loop)
-        build(KERNELS)
+        build(NATIVE)
 
     def _open(self) -> None:
         super()._open()

@@ -7,7 +7,8 @@ from nnp_uq.backends.compiling import Target, build, is_built, start_build
 from nnp_uq.backends.evaluator import check_options
 from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.inference import inference
-from nnp_uq.backends.native.cache import KERNELS, why_unfit
+from nnp_uq.backends.kernels import COULOMB, NATIVE
+from nnp_uq.backends.native.choice import why_unfit
 from nnp_uq.backends.programs import Program, why_not_compilable
 from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model
@@ -39,9 +40,8 @@ def precompile(
             if not is_built(program):
                 start_build(program)
     # On a GPU's node too, where walkers and LAMMPS run on the cores.
-    kernels: list[Target] = (
-        [] if why_unfit(shapes[0], "float32", choose_device("cpu")) else [KERNELS]
-    )
+    is_native = not why_unfit(shapes[0], "float32", choose_device("cpu"))
+    kernels: list[Target] = [NATIVE, COULOMB] if is_native else [COULOMB]
     for target in (*kernels, *programs):  # The kernels first: they need no C++ compiler.
         build(target)
     return [target.path for target in (*programs, *kernels)]

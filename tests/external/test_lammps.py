@@ -46,7 +46,7 @@ def assert_as_in_ase(model, atoms, ranks, before=""):
     nnp_uq.export(model, "potential.lmp", elements=ELEMENTS, allow_extrapolation=True)
     script = lammps.beginning(atoms, ELEMENTS, before) + INCLUDE + lammps.RECORDING + SHARES
     lammps.run(script, ranks)
-    (calculator := NNPCalculator(model)).get_forces(atoms)
+    (calculator := NNPCalculator(model)).get_stresses(atoms)
     ours, theirs, totals = calculator.results, lammps.dumped()[0], lammps.totals()
     assert np.abs(ours["forces"]).max() > 0.1
     assert theirs["forces"] == pytest.approx(ours["forces"], abs=2e-5)
@@ -87,12 +87,24 @@ def test_other_kinds_of_model_are_as_in_ase_with_a_ghost_cutoff_that_is_too_shor
     assert_as_in_ase(RELEASED / name, triclinic(), 2, "comm_modify cutoff 1.0")
 
 
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_a_model_with_charges_is_as_in_ase(charged_model_file, ranks):
+    assert len(assert_as_in_ase(charged_model_file, triclinic(), ranks)) == ranks
+
+
+def test_a_slab_with_charges_and_an_ion_that_has_left_it_is_as_in_ase(charged_model_file):
+    atoms = slab() + Atoms("Cu", [(1, 1, 13)])
+    assert len(assert_as_in_ase(charged_model_file, atoms, 4, "processors 1 2 2")) == 2
+    assert lammps.dumped()[0]["epistemic"][-1] > 0.1
+
+
 def test_one_rank_takes_more_atoms_than_ml_iap_could_list():
     assert_as_in_ase(RELEASED / "v2/spaced.nnp", triclinic() * (8, 9, 9), 1)
 
 
-def test_energy_is_conserved_as_atoms_cross_ranks(model_file):
-    atoms = triclinic()
+@pytest.mark.parametrize("name", ["model_file", "charged_model_file"])
+def test_energy_is_conserved_as_atoms_cross_ranks(name, request):
+    atoms, model_file = triclinic(), request.getfixturevalue(name)
     nnp_uq.export(model_file, "potential.lmp", elements=ELEMENTS, allow_extrapolation=True)
     moving = (
         "velocity all create 400 1\nvelocity all set 20 9 0 sum yes\nfix move all nve\nrun 600\n"

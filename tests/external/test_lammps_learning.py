@@ -12,11 +12,14 @@ from ase.build import bulk
 from ase.calculators.emt import EMT
 
 import nnp_uq
+from nnp_uq.calculators import NNPCalculator
 from nnp_uq.errors import InputError
 from nnp_uq.runs.folder import RunFolder
 from tests.external import lammps
 from tests.external.test_lammps import ELEMENTS, INCLUDE, triclinic
+from tests.inputs.rigid_ions import RigidIons
 from tests.runs import stored, wait_until
+from tests.systems import salt
 
 QUICK = {"steps": 100}
 
@@ -48,6 +51,20 @@ def test_lammps_takes_the_references_forces_and_pressure_at_a_hand_off():
     assert nnp_uq.audit("run", checks=3).checks >= 3
     assert "60 steps of LAMMPS" in nnp_uq.report("run", "run.html").read_text()
     assert nnp_uq.run_lammps("run", interval=1, learning=QUICK, **settings).steps == 60
+
+
+def test_two_ranks_learn_a_salts_charges():
+    atoms, moving = (
+        salt(0, 0.03, (1, 1, 3)),
+        "velocity all create 600 1\nfix move all nve\nrun 30\n",
+    )
+    settings = script(atoms, ["Na", "Cl"], lammps.RECORDING + moving)
+    settings["reference"] = {"calculator": "tests.inputs.rigid_ions.RigidIons", "level": "ions"}
+    summary = nnp_uq.run_lammps("run", lmp=lammps.command(2), learning=QUICK, **settings)
+    atoms.positions = (last := lammps.dumped()[30])["positions"]
+    assert summary.status == "finished"
+    np.testing.assert_allclose(last["forces"], RigidIons().get_forces(atoms), atol=0.1)
+    np.testing.assert_allclose(abs(NNPCalculator("run/model.nnp").get_charges(atoms)), 1, atol=0.05)
 
 
 # Loops, a branch, a value taken on the way, and a strain that is defined before the runs it spans.

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from ase import units
 
-from nnp_uq.backends.coulomb.dev import entry, inlined
 from nnp_uq.backends.inference import FORCES, VIRIAL
+from nnp_uq.backends.jit import entry, inlined
 
 COULOMB = units.Hartree * units.Bohr
 WIDTH = 1.0  # Å, the standard deviation of each Gaussian charge

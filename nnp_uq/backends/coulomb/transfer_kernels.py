@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from nnp_uq.backends.coulomb.dev import entry, inlined
 from nnp_uq.backends.inference import FORCES, VIRIAL
+from nnp_uq.backends.jit import entry, inlined
 from nnp_uq.model.coulomb import BASIS
 
 _FORCES, _VIRIAL = FORCES.start, VIRIAL.start

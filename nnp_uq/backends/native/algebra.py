@@ -3,7 +3,7 @@
 import numpy as np
 from llvmlite import binding
 
-from nnp_uq.backends.native.jit import inlined, kernel
+from nnp_uq.backends.jit import inlined, kernel
 from nnp_uq.backends.native.lanes import (
     LANES,
     Lanes,

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from nnp_uq.backends.inference import FORCES, LAW
+from nnp_uq.backends.jit import inlined, kernel
 from nnp_uq.backends.native.algebra import exp, multiply, sigmoid
 from nnp_uq.backends.native.geometry import squared_lengths
-from nnp_uq.backends.native.jit import inlined, kernel
 from nnp_uq.backends.native.lanes import LANES, clip, load, store, total
 from nnp_uq.backends.native.layout import BOND, QUAD, RADIUS, Core, Evidence, Links, Shared, Span
 from nnp_uq.model.estimators import FORCE_UNIT, NEIGHBOURHOOD

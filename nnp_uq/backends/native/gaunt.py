@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nnp_uq.backends.native.jit import kernel
+from nnp_uq.backends.jit import kernel
 from nnp_uq.backends.native.lanes import LANES
 from nnp_uq.backends.native.layout import QUAD
 from nnp_uq.backends.native.tiles import rows

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nnp_uq.backends.native.jit import inlined
+from nnp_uq.backends.jit import inlined
 from nnp_uq.backends.native.lanes import LANES, Lanes, clip, filled, floor, load, sqrt
 from nnp_uq.backends.native.layout import BASIS, HARMONICS, KNOT, TURNS, Links, Splines
 from nnp_uq.backends.native.tiles import Rows

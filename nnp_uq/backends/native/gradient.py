@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnp_uq.backends.inference import ENERGY, FORCES, VIRIAL
+from nnp_uq.backends.jit import entry
 from nnp_uq.backends.native.engine import Engine
-from nnp_uq.backends.native.jit import entry
 from nnp_uq.backends.native.layout import Links, Wanted
 from nnp_uq.backends.native.links import sum_forces
 from nnp_uq.data.pairs import Pairs

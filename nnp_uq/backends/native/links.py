@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnp_uq.backends.inference import FORCES, VIRIAL
-from nnp_uq.backends.native.jit import entry, inlined
+from nnp_uq.backends.jit import entry, inlined
 from nnp_uq.backends.native.lanes import LANES
 from nnp_uq.backends.native.layout import BOND, RADIUS, Bonds, Links
 

@@ -5,9 +5,9 @@ Each loop over degrees has a fixed length and a test, so that the compiler unrol
 
 import numpy as np
 
+from nnp_uq.backends.jit import inlined, kernel
 from nnp_uq.backends.native.algebra import components
 from nnp_uq.backends.native.geometry import measure, measure_with_slopes
-from nnp_uq.backends.native.jit import inlined, kernel
 from nnp_uq.backends.native.lanes import LANES, Lanes, add, add_totals, filled
 from nnp_uq.backends.native.layout import (
     ALONG_BOND,

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from nnp_uq.backends.jit import inlined, kernel
 from nnp_uq.backends.native.algebra import components, multiply
 from nnp_uq.backends.native.gaunt import gaunt
-from nnp_uq.backends.native.jit import inlined, kernel
 from nnp_uq.backends.native.lanes import LANES, add, filled, load, store, total
 from nnp_uq.backends.native.layout import QUAD, Dense, Scratch, Tape
 

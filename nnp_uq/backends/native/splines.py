@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from nnp_uq.backends.jit import allocating, inlined, kernel
 from nnp_uq.backends.native.algebra import add_outer, multiply, silu
-from nnp_uq.backends.native.jit import allocating, inlined, kernel
 from nnp_uq.backends.native.lanes import LANES, add, filled, load, store
 from nnp_uq.backends.native.layout import QUAD, RadialNet, Splines
 

@@ -9,10 +9,10 @@ import numpy as np
 from numba.typed import List
 
 from nnp_uq.backends.inference import ENERGY
+from nnp_uq.backends.jit import allocating, entry, inlined, kernel
 from nnp_uq.backends.native import splines
 from nnp_uq.backends.native.algebra import copy_quad
 from nnp_uq.backends.native.evidence import find_laws, find_leverages
-from nnp_uq.backends.native.jit import allocating, entry, inlined, kernel
 from nnp_uq.backends.native.lanes import LANES, load, store
 from nnp_uq.backends.native.layout import (
     QUAD,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from nnp_uq.backends.jit import kernel
 from nnp_uq.backends.native.algebra import add_outer, components, multiply, sigmoid, silu
-from nnp_uq.backends.native.jit import kernel
 from nnp_uq.backends.native.lanes import LANES, add, filled, load, store, total
 from nnp_uq.backends.native.layout import QUAD, Dense, Ends, Scratch, Tape
 from nnp_uq.backends.native.tiles import rows

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from ase import units
 
+from nnp_uq.backends.jit import inlined, kernel
 from nnp_uq.backends.native.algebra import exp
 from nnp_uq.backends.native.geometry import squared_lengths
-from nnp_uq.backends.native.jit import inlined, kernel
 from nnp_uq.backends.native.lanes import LANES, Lanes, below, clip, load, sqrt, store, total
 from nnp_uq.backends.native.layout import BINDING, BOND, QUAD, SCREENING_RATE, Core, Links
 from nnp_uq.model.core import BOND_ORDER_LENGTH, SCREENING

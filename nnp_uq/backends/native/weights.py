@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from nnp_uq.backends.native.jit import entry
+from nnp_uq.backends.jit import entry
 from nnp_uq.backends.native.lanes import LANES
 from nnp_uq.backends.native.layout import (
     ALONG_BOND,

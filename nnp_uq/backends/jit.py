@@ -7,7 +7,9 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache, UserProvidedCacheLocator
 
-from nnp_uq.backends.native.cache import KERNELS
+from nnp_uq.backends.compiling import build
+from nnp_uq.backends.kernels import KERNELS, Kernels
+from nnp_uq.errors import CompileError
 
 log = logging.getLogger(__name__)
 
@@ -39,15 +41,22 @@ def allocating(function: Function) -> Function:
     return cast(Function, numba.njit(**options)(function))
 
 
+def _kernels_of(function: Callable[..., Any]) -> Kernels:
+    return KERNELS[function.__module__.split(".")[2]]
+
+
 class Locator(UserProvidedCacheLocator):
     """One folder for the same sources, wherever they are installed. It may be read-only."""
 
+    _kernels: Kernels
+
     @classmethod
     def from_function(cls, function: Callable[..., Any], file: str) -> "Locator":
-        return cls(function, file)
+        (locator := cls(function, file))._kernels = _kernels_of(function)
+        return locator
 
     def get_cache_path(self) -> str:
-        return str(KERNELS.path.parent / "code")
+        return str(self._kernels.path.parent / "code")
 
 
 class SharedCache(FunctionCache):
@@ -56,20 +65,22 @@ class SharedCache(FunctionCache):
     Numba would add whatever any job compiles, and to all other jobs the cache would look damaged.
     """
 
-    is_being_built = False
-
     def load_overload(self, signature: Any, context: Any) -> Any:
-        code = super().load_overload(signature, context)
-        if code is None and not self.is_being_built:
-            log.warning(
-                "Compiling the kernel %s for this job alone, which may take a minute: "
-                "the cache has none for its arguments or for this job's settings of Numba",
-                self._py_func.__name__,
-            )
-        return code
+        if (kernels := _kernels_of(self._py_func)).is_being_built:
+            return None
+        cause = "the cache has none for its arguments or for this job's settings of Numba"
+        try:
+            build(kernels)
+            if (code := super().load_overload(signature, context)) is not None:
+                return code
+        except CompileError as error:
+            cause = str(error)
+        message = "Compiling the kernel %s for this job alone, which may take a minute: %s"
+        log.warning(message, self._py_func.__name__, cause)
+        return None
 
     def save_overload(self, signature: Any, code: Any) -> None:
-        if self.is_being_built:
+        if _kernels_of(self._py_func).is_being_built:
             super().save_overload(signature, code)
 
 
