@@ -3,10 +3,12 @@
 python -m benchmarks.charges DATA [NAME...]   of those in CASES; labels and models are cached
 """
 
+import re
 import shutil
 import sys
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import ase.io
@@ -19,6 +21,7 @@ from tblite.ase import TBLite
 import nnp_uq
 from benchmarks import common, regions
 from benchmarks.models import CACHE
+from nnp_uq.backends.coulomb.field import Field
 from nnp_uq.calculators import AdaptiveCalculator
 from nnp_uq.calculators.network import ModelCalculator
 from nnp_uq.data.store import LabelStore
@@ -178,7 +181,28 @@ def drift(data):
     common.print_table(["long range", "drift, µeV per atom and ps", "ripple, µeV per atom"], rows)
 
 
-CASES = {case.__name__: case for case in (sn2, water_dimer, dipole, cation, water, cost, drift)}
+def ranks(data):
+    """It needs LAMMPS and both cores. The part that every rank repeats is timed by itself."""
+    folder, models = water_models()
+    (place := CACHE / "charges-lammps").mkdir(exist_ok=True)
+    nnp_uq.export(
+        CACHE / "charges-water-auto.nnp", place / "potential.lmp", elements="H O", overwrite=True
+    )
+    atoms = starting_point(ase.io.read(folder / "trajectory.xyz")) * (6, 5, 5)
+    ase.io.write(place / "water.data", atoms, "lammps-data", specorder=["H", "O"], masses=True)
+    script = "units metal\nread_data water.data\ninclude potential.lmp\nrun 1\nrun 8\n"
+    said = [common.run_lammps(script, place, count) for count in (1, 2)]
+    one, two = (float(re.findall(r"Loop time of (\S+)", each)[-1]) / 8 for each in said)
+    charges, field = models["auto"].get_charges(atoms), Field()
+    mesh = partial(field.potentials, atoms.positions, charges, atoms.cell.array, np.zeros((1, 13)))
+    mesh()
+    share = common.seconds_per_call(mesh, 5) / one
+    print(
+        f"{len(atoms)} atoms: two ranks {one / two:.2f} times one; the mesh is {share:.1%} of one"
+    )
+
+
+CASES = {c.__name__: c for c in (sn2, water_dimer, dipole, cation, water, cost, drift, ranks)}
 
 if __name__ == "__main__":
     for each in sys.argv[2:] or CASES:

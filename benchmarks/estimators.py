@@ -41,7 +41,7 @@ def main(data, names):
             models[name] = load_model(trained(data, f"acetylacetone-{name}"))
     tests, parts = both_temperatures(data)
     found = {name: compare(model, tests) for name, model in models.items()}
-    headings = ["", "cost", "force RMSE", "Spearman", "AUROC", "90% bound", "90% energy interval"]
+    headings = ["", "cost", "force RMSE", "Spearman", "AUROC", "90% bound"]
     common.print_table(headings, list(estimator_rows(models, found, parts, tests[0].atoms)))
 
 

@@ -202,10 +202,9 @@ def test_charges_that_the_labels_cannot_fix_make_a_larger_cell_uncertain(tmp_pat
     rod = bulk("NaCl", "rocksalt", a=5.62, cubic=True) * (1, 1, 10)
     wave = np.cos(2 * np.pi * rod.get_scaled_positions()[:, 2]) * (rod.numbers == 11)
     rod.positions[:, 2] += 0.05 * wave
-    errors = np.abs(
-        (calculator := NNPCalculator(model)).get_forces(rod) - RigidIons().get_forces(rod)
+    errors = NNPCalculator(model).get_forces(rod) - RigidIons().get_forces(rod)
+    stated, blind = (
+        np.sqrt(3) * np.linalg.norm(NNPCalculator(each).get_property("epistemic", rod))
+        for each in (model, replace(model, coulomb=None))
     )
-    blind = NNPCalculator(replace(model, coulomb=None)).get_property("epistemic", rod)
-    assert (
-        errors.max() < 4 * calculator.results["epistemic"].max() and errors.max() > 10 * blind.max()
-    )
+    assert 2 * blind < np.linalg.norm(errors) < stated

@@ -40,6 +40,12 @@ def test_the_tutorial_of_a_molecule():
     assert len(ase.io.read("runs/nh3-production/trajectory.xyz", ":")) == 4
 
 
+@pytest.mark.slow
+def test_the_page_on_charges():
+    follow("docs/charges.md")
+    assert ase.io.read("methanol/trajectory.xyz").get_charges()[1] < -0.2
+
+
 def test_the_tutorial_of_a_solid():
     Path("silicon").mkdir()
     for seed in range(60):
