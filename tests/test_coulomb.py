@@ -87,7 +87,7 @@ def random_term(seed):
 
 def table_of(term, atoms, charge, dtype="float64"):
     pairs = find_pairs(atoms, term.cutoff).charged(charge)
-    return CoulombEvaluator(term, dtype).table(pairs, [atoms], shares_virial=True)
+    return CoulombEvaluator(term, dtype).table(pairs, [atoms], shares_virial=True)[:2]
 
 
 @pytest.mark.parametrize("axes", range(4))

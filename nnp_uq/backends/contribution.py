@@ -5,8 +5,19 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from ase import Atoms
 
+from nnp_uq.data.pairs import Pairs
 from nnp_uq.model.reported import Reported
+
+
+class Batch(NamedTuple):
+    """What a term is asked about."""
+
+    pairs: Pairs  # of all the structures, joined
+    structures: Sequence[Atoms]
+    shares_virial: bool = False  # whether each atom's virial is wanted
+    features: np.ndarray | None = None  # from the network that learns, for the later terms
 
 
 class Contribution(NamedTuple):

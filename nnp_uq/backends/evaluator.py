@@ -10,7 +10,7 @@ import torch
 from ase import Atoms
 from torch import Tensor
 
-from nnp_uq.backends.contribution import Contribution
+from nnp_uq.backends.contribution import Batch, Contribution
 from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.inference import ENERGY, FORCES
 from nnp_uq.backends.prediction import Prediction, stresses_of, summed
@@ -98,13 +98,13 @@ class Evaluator:
         """
         charge = self.model.charge_of(atoms) if charge is None else charge
         pairs = self._network.pairs(atoms).charged(charge)
-        (terms,) = _contributions(self._terms, pairs, [atoms], shares_virial)
+        (terms,) = _contributions(self._terms, pairs, [atoms], self._network, shares_virial)
         return summed(terms, atoms, charge, self.model, self._bound_factor)
 
     def predict_frames(self, frames: Iterable[Frame]) -> Iterator[Prediction]:
         for batch in in_batches(frames):
             pairs, structures = joined(self._structures(batch)), [frame.atoms for frame in batch]
-            found = _contributions(self._terms, pairs, structures)
+            found = _contributions(self._terms, pairs, structures, self._network)
             for atoms, terms in zip(structures, found, strict=True):
                 charge = self.model.charge_of(atoms)
                 yield summed(terms, atoms, charge, self.model, self._bound_factor)
@@ -156,9 +156,14 @@ def _contributions(
     terms: Sequence[TermEvaluator],
     pairs: Pairs,
     structures: Sequence[Atoms],
+    learner: NetworkEvaluator | None = None,
     shares_virial: bool = False,
 ) -> list[list[Contribution]]:
-    by_term = [term.contributions(pairs, structures, shares_virial) for term in terms]
+    batch, by_term = Batch(pairs, structures, shares_virial), []
+    for term in terms:
+        by_term.append(term.contributions(batch))
+        if term is learner:
+            batch = Batch(pairs, structures, shares_virial, learner.features)
     return [[each for each in own if each] for own in zip(*by_term, strict=True)]
 
 

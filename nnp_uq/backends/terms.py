@@ -9,7 +9,7 @@ import torch
 from ase import Atoms
 
 from nnp_uq.backends.autograd import Autograd
-from nnp_uq.backends.contribution import Contribution, rows_of
+from nnp_uq.backends.contribution import Batch, Contribution, rows_of
 from nnp_uq.backends.inference import ENERGY, FORCES, LAW, VIRIAL
 from nnp_uq.backends.native.choice import kernels_for
 from nnp_uq.backends.programs import BackendName
@@ -29,10 +29,8 @@ class TermEvaluator(Protocol):
     def use(self, term: Any) -> None:
         """Take another term of the same kind."""
 
-    def contributions(
-        self, pairs: Pairs, structures: Sequence[Atoms], shares_virial: bool
-    ) -> Sequence[Contribution | None]:
-        """For each of the structures that `pairs` joins. None where the term adds nothing."""
+    def contributions(self, batch: Batch) -> Sequence[Contribution | None]:
+        """For each of its structures. None where the term adds nothing."""
 
 
 class NetworkEvaluator:
@@ -67,10 +65,10 @@ class NetworkEvaluator:
             self._native.spend(time.perf_counter() - started)
         return observed
 
-    def contributions(
-        self, pairs: Pairs, structures: Sequence[Atoms], shares_virial: bool
-    ) -> list[Contribution]:
-        term, (tables, features) = self._term, zip(*self.observe([pairs]), strict=True)
+    def contributions(self, batch: Batch) -> list[Contribution]:
+        term, pairs, structures = self._term, batch.pairs, batch.structures
+        tables, features = zip(*self.observe([pairs]), strict=True)
+        self.features = features[0]  # until the next call
         laws, forces = [each[:, LAW].T for each in tables], [each[:, FORCES] for each in tables]
         law = term.reported(pairs, laws, forces)
         table = (tables[0] if len(tables) == 1 else np.mean(tables, 0))[:, : VIRIAL.stop]
@@ -105,9 +103,8 @@ class WallEvaluator:
     def use(self, term: Wall) -> None:
         self._term = term
 
-    def contributions(
-        self, pairs: Pairs, structures: Sequence[Atoms], shares_virial: bool
-    ) -> list[Contribution | None]:
+    def contributions(self, batch: Batch) -> list[Contribution | None]:
+        pairs, structures = batch.pairs, batch.structures
         if (contacts := self._term.contacts(pairs)) is None:
             return [None] * len(structures)
         first, second, vectors, energies, slopes = contacts

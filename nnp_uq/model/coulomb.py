@@ -33,8 +33,9 @@ class Coulomb:
     relative_error: float = 0.0
     # If not, the charges are the largest that the labels allow, and serve the uncertainty alone.
     is_determined: bool = False
-    # The `weights` of the charges that are reported for a molecule, where labels had dipoles.
-    for_dipoles: np.ndarray | None = None
+    # (K, K, F + 1), where labels had dipoles: what an atom gives along a bond for each of the
+    # network's features, and for 1. That is in a molecule's reported charges, not in its energy.
+    readout: np.ndarray | None = None
     # Of a component, in e Å over the root of the atoms. None if no label had a dipole.
     dipole_error: float | None = None
     frames: int = 0  # that it was fitted to
@@ -65,10 +66,6 @@ class Coulomb:
     @cached_property
     def has_transfers(self) -> bool:
         return bool(self.by_distance.any() or self.by_bond.any())
-
-    @cached_property
-    def of_molecules(self) -> "Coulomb":
-        return self if self.for_dipoles is None else self.with_weights(self.for_dipoles)
 
     def acts_on(self, atoms: int) -> bool:
         """Whether it adds forces, or an uncertainty of them, to a structure of that size."""

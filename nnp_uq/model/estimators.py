@@ -97,8 +97,8 @@ class CountedEvidence(Estimator):
         labelled = errors.isfinite()
         learned = errors <= _UNLEARNED * errors.nanmean() if labelled.any() else ~labelled
         self.leverage.fit(features[learned], self.groups[numbers[learned]])
-        if labelled.any():
-            self.head.set_level(residuals[labelled])
+        if labelled.any():  # One collision would otherwise put a floor under every uncertainty.
+            self.head.set_level(residuals[learned])
         if labelled.any() and head_steps:
             cues = torch.cat([self._cues(network, each) for each in observations])
             self.head.fit(cues[labelled], numbers[labelled], residuals[labelled], head_steps)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.elements import can_be_polar
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.errors import InputError
@@ -27,7 +28,7 @@ def with_coulomb(model: Model, frames: Sequence[Frame]) -> Model:
     taught = model.base.coulomb if model.base and model.base.has_charges else None
     if taught is not None and not term.is_determined:  # A teacher has many more labels.
         own = {"frames": term.frames, "largest": term.largest, "fragments": term.fragments}
-        term = replace(taught, dipole_error=None, **own)  # type: ignore[arg-type]
+        term = replace(taught, readout=None, dipole_error=None, **own)  # type: ignore[arg-type]
     elif model.long_range == "on" and not term.is_determined:
         term = replace(term.with_weights(0 * term.weights), is_determined=True, relative_error=0.0)
     return replace(model, coulomb=term)
@@ -53,6 +54,15 @@ def having_learned(model: Model, frames: Sequence[Frame]) -> Model:
     from nnp_uq.training.charges.fitting import with_labels
 
     return replace(model, coulomb=with_labels(model.coulomb, frames))
+
+
+def with_dipoles(evaluator: Evaluator, frames: Sequence[Frame]) -> Model:
+    """The evaluator's model, whose dipoles follow its network's features as they are now."""
+    if evaluator.model.coulomb is None:
+        return evaluator.model
+    from nnp_uq.training.charges.dipoles import with_readout
+
+    return replace(evaluator.model, coulomb=with_readout(evaluator, frames))
 
 
 def for_run(model: Model, asked: LongRange, learns: bool) -> Model:

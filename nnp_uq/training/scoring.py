@@ -20,6 +20,7 @@ from nnp_uq.model.estimators import Observation
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets, composition, misfit_of
 from nnp_uq.model.potential import Potential
+from nnp_uq.training.long_range import with_dipoles
 from nnp_uq.training.trainer import set_binding
 from nnp_uq.uncertainty.calibration import Calibration, Score, evened
 
@@ -45,8 +46,8 @@ def for_elements(potential: Potential, elements: Sequence[int]) -> Potential:
 
 
 def with_evidence(evaluator: Evaluator, frames: Sequence[Frame], head_steps: int) -> Model:
-    """The evaluator's model, with evidence and offsets from frames that it has learned."""
-    model = evaluator.model
+    """The evaluator's model, with evidence, offsets and dipoles from frames that it has learned."""
+    model = with_dipoles(evaluator, frames)
     observations: list[list[Observation]] = [[] for _ in model.members]
     learned: list[float] = []
     frames = evaluator.targets(frames)

@@ -20,7 +20,7 @@ from nnp_uq.model.file import load_model, save_model
 from nnp_uq.model.model import Model
 from nnp_uq.training.descent import Progress
 from nnp_uq.training.fit import TrainingReport, train
-from nnp_uq.training.long_range import for_run
+from nnp_uq.training.long_range import for_run, with_dipoles
 from nnp_uq.training.scoring import calibrated, score
 from nnp_uq.training.settings import TrainSettings
 
@@ -57,7 +57,7 @@ def distil(
         write_text(data, "".join(_labelled(first, _with_copies(pool, chosen.seed))))
         report = train(data, trained, progress=progress, **settings)
         single = Evaluator(load_model(trained), *chosen.one_pass)
-    save_model(_with_coulomb_of(whole, _as_unsure_as(first, single)), output)
+    save_model(_with_coulomb_of(whole, _as_unsure_as(first, single), chosen), output)
     return report
 
 
@@ -81,14 +81,19 @@ def _labelled(first: Evaluator, frames: Sequence[Frame]) -> list[str]:
     ]
 
 
-def _with_coulomb_of(whole: Evaluator, single: Model) -> Model:
+def _with_coulomb_of(whole: Evaluator, single: Model, settings: TrainSettings) -> Model:
     replay = [
         Frame(frame.atoms, p.energy, p.forces, p.stress, frame.origin, p.dipole, p.charges)
         for frame, p in zip(single.replay, whole.predict_frames(single.replay), strict=True)
     ]
-    return replace(
-        single, replay=replay, coulomb=whole.model.coulomb, long_range=whole.model.long_range
-    )
+    term = whole.model.coulomb
+    model = replace(single, replay=replay, coulomb=term, long_range=whole.model.long_range)
+    if term is None or term.dipole_error is None:
+        return model
+    own = with_dipoles(Evaluator(model, *settings.one_pass), replay).coulomb
+    assert own is not None
+    error = own.dipole_error and math.hypot(own.dipole_error, term.dipole_error)
+    return replace(model, coulomb=replace(own, dipole_error=error))
 
 
 def _as_unsure_as(first: Evaluator, single: Evaluator) -> Model:

@@ -31,6 +31,12 @@ class Transfers:
         self._total(charges)
         return charges + np.einsum("ikn,ikn->i", by_distance, self.densities[..., 0])
 
+    def read_out(self, features: np.ndarray) -> np.ndarray:
+        """What the network's features add to the charges."""
+        assert self._term.readout is not None
+        offers = kernels.read_out(self.kinds, features, self._term.readout)
+        return kernels.transfer(*self._pairs[:2], self.kinds, self.bonded, self.bonds, offers)
+
     def pull(self, potentials: np.ndarray, table: np.ndarray) -> None:
         """Add their forces and virials to the table. It uses up the densities."""
         term, kinds, bar = self._term, self.kinds, self.densities

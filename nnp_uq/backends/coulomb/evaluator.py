@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
-from nnp_uq.backends.contribution import Contribution, rows_of
+from nnp_uq.backends.contribution import Batch, Contribution, rows_of
 from nnp_uq.backends.coulomb.charges import Transfers, ionic_charges
 from nnp_uq.backends.coulomb.field import Field
 from nnp_uq.backends.coulomb.separation import FADING, charge_errors, hiddenness, roots_of
@@ -27,16 +27,15 @@ class CoulombEvaluator:
     def use(self, term: Coulomb) -> None:
         self._term = term
 
-    def contributions(
-        self, pairs: Pairs, structures: Sequence[Atoms], shares_virial: bool = False
-    ) -> list[Contribution | None]:
-        term, spans = self._term, rows_of(structures)
-        table, charges = self.table(pairs, structures, shares_virial)
-        errors = self._charge_errors(pairs, spans, charges)
-        if term.for_dipoles is not None and not all(atoms.pbc.any() for atoms in structures):
-            reported = _charges(term.of_molecules, pairs, structures)[0]
+    def contributions(self, batch: Batch) -> list[Contribution | None]:
+        term, (pairs, structures, shares_virial, features) = self._term, batch
+        table, charges, transfers = self.table(pairs, structures, shares_virial)
+        errors = self._charge_errors(pairs, spans := rows_of(structures), charges)
+        if not (term.readout is None or features is None or all(a.pbc.any() for a in structures)):
+            features = np.ascontiguousarray(features, np.float32)
+            moved = (transfers or Transfers(term, pairs)).read_out(features)
             for atoms, rows in zip(structures, spans, strict=True):
-                charges[rows] = charges[rows] if atoms.pbc.any() else reported[rows]
+                charges[rows] += moved[rows] * (not atoms.pbc.any())
         found: list[Contribution | None] = []
         for atoms, rows in zip(structures, spans, strict=True):
             if not (term.acts_on(len(atoms)) or errors[rows].any()):
@@ -60,12 +59,12 @@ class CoulombEvaluator:
 
     def table(
         self, pairs: Pairs, structures: Sequence[Atoms], shares_virial: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """And the charges, as the rest of the model sees them."""
+    ) -> tuple[np.ndarray, np.ndarray, Transfers | None]:
+        """And the charges, as the rest of the model sees them, with their transfers."""
         term, size, excess = self._term, len(pairs.numbers), pairs.excess_charges
         table = np.zeros((size, VIRIAL.stop))
         if not any(term.acts_on(len(atoms)) for atoms in structures):
-            return table, excess
+            return table, excess, None
         (charges, transfers), potentials = _charges(term, pairs, structures), np.empty(size)
         for atoms, rows in zip(structures, rows_of(structures), strict=True):
             periodic = atoms.cell.array[atoms.pbc]
@@ -75,7 +74,7 @@ class CoulombEvaluator:
         if transfers:
             transfers.pull(potentials, table)
         table[:, ENERGY] = charges * potentials / 2
-        return table, charges if term.is_determined else excess
+        return table, charges if term.is_determined else excess, transfers
 
     def _charge_errors(self, pairs: Pairs, spans: list[slice], charges: np.ndarray) -> np.ndarray:
         term, errors = self._term, np.zeros(len(charges))

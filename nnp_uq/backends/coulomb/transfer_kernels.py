@@ -102,6 +102,19 @@ def offer(
     return offers
 
 
+@entry
+def read_out(kinds: np.ndarray, features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Offers, as `offer` gives them."""
+    offers = np.zeros((len(kinds), weights.shape[1], 4))
+    for i in range(len(kinds)):
+        for b in range(weights.shape[1]):
+            total = weights[kinds[i], b, -1]
+            for feature in range(features.shape[1]):
+                total += weights[kinds[i], b, feature] * features[i, feature]
+            offers[i, b, 0] = total
+    return offers
+
+
 @inlined
 def _flow(
     offers: np.ndarray, i: int, j: int, a: int, b: int, bonds: np.ndarray, bond: int

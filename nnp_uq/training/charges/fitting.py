@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnp_uq.backends.contribution import Batch
 from nnp_uq.backends.coulomb.evaluator import CoulombEvaluator
 from nnp_uq.backends.coulomb.separation import FADING, members_of, roots_of
 from nnp_uq.data.frames import Frame, elements_of
@@ -58,5 +59,5 @@ def _fragments(term: Coulomb, frames: Sequence[Frame]) -> Iterator[tuple[np.ndar
 
 def has_new_fragments(term: Coulomb, frame: Frame) -> bool:
     pairs = frame.pairs(term.cutoff).charged(frame.charge)
-    (found,) = CoulombEvaluator(term).contributions(pairs, [frame.atoms])
+    (found,) = CoulombEvaluator(term).contributions(Batch(pairs, [frame.atoms]))
     return found is not None and not found.is_familiar

@@ -1,8 +1,7 @@
 """Charges from the labels' dipoles and partial charges, in which they are linear.
 
 Three numbers a frame cannot say how each charge moves with each bond, and the forces depend on just
-that. So in the energy, partial charges give the movement and dipoles the fixed part. Only the
-charges that are reported for a molecule follow the dipoles in every weight.
+that. So in the energy, partial charges give the movement and dipoles the fixed part.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,7 +27,7 @@ _LEVER = 3.0  # 1/Å: the noise of a fragment's charge, in that of a dipole
 _SMEARED = 0.15  # e
 _WHOLE_WEIGHT = 3.0  # Å, of a fragment's whole charge: 0.03 e is 2 kcal/mol at 5 Å
 _LEAST_CHARGE_NOISE = 0.005  # e
-_LEAST_NOISE = 0.002  # e Å over the root of the atoms: the charges do not follow a field
+LEAST_DIPOLE_NOISE = 0.002  # e Å over the root of the atoms: the charges do not follow a field
 # How large each sort of weight may be, in e. Those of a farther neighbour are smaller.
 _ION, _BY_DISTANCE, _BY_BOND, _BY_DENSITY, _BY_EXCESS = 3.0, 0.5, 0.5, 0.25, 0.5
 _BY_RANGE = np.array([1, 1, 0.5, 0.25, 0.12])
@@ -91,8 +90,6 @@ def fitted_to_moments(blank: Coulomb, frames: Sequence[Frame], every: Sequence[F
         _with_weights(blank, ions, weights + change),
         is_determined=True,
         relative_error=min(2 * _rms(misses) / _rms(rows.dipoles @ best), 1.0),
-        for_dipoles=_with_weights(blank, ions, best).weights,
-        dipole_error=_rms(left_out),
     )
 
 
@@ -107,7 +104,7 @@ def _solved(rows: Rows, is_used: np.ndarray) -> tuple[np.ndarray, np.ndarray, fl
     for target in np.unique(rows.targets, axis=0) if len(dipoles) else rows.targets[:1]:
         overlaps, squares = rows.overlaps[is_used] + target @ dipoles, target @ target
         sums = gram, overlaps, rows.squares + squares, rows.count + len(target)
-        least = _LEAST_NOISE if len(target) else _CHARGE_WEIGHT * _LEAST_CHARGE_NOISE
+        least = LEAST_DIPOLE_NOISE if len(target) else _CHARGE_WEIGHT * _LEAST_CHARGE_NOISE
         ridge = Ridge.of(*sums, least**2, widest=1.0)
         fits.append((ridge, overlaps, target))
     ridge, overlaps, target = min(fits, key=lambda fit: fit[0].cost)
@@ -132,7 +129,7 @@ def _rows(blank: Coulomb, ions: np.ndarray, frames: Sequence[Frame]) -> Rows:
                     columns.append(weight * slopes[own].sum(0, keepdims=True))
                     wanted.append(weight * np.array([charge - total * len(own) / len(atoms)]))
             if has_dipole(frame):
-                arms, target = _dipole_rows(frame, blank.cutoff)
+                arms, target = dipole_rows(frame, blank.cutoff)
                 dipoles.append(arms @ slopes)
                 targets.append(target)
         rows = np.concatenate([*columns, slopes[:0]])
@@ -144,7 +141,7 @@ def _rows(blank: Coulomb, ions: np.ndarray, frames: Sequence[Frame]) -> Rows:
     return Rows(*sums, np.concatenate([*dipoles, slopes[:0]]), joined_targets)
 
 
-def _dipole_rows(frame: Frame, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
+def dipole_rows(frame: Frame, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
     """What each atom's charge adds to the dipole, and the dipole for each origin; both weighted.
 
     Between distant fragments, a hundredth of an electron outweighs their own dipoles.

@@ -26,7 +26,27 @@ class Ridge(NamedTuple):
     ) -> "Ridge":
         """From XᵀX, Xᵀy and yᵀy. `widest` is the most variance that a weight may be expected to
         have: a few labels can be fitted exactly, by weights that are absurd."""
-        eigenvalues, directions = np.linalg.eigh(gram)
+        return cls._likeliest(*np.linalg.eigh(gram), overlaps, squares, rows, least_noise, widest)
+
+    @classmethod
+    def of_rows(cls, x: np.ndarray, y: np.ndarray, least_noise: float, widest: float) -> "Ridge":
+        """For fewer rows than columns."""
+        eigenvalues, left = np.linalg.eigh(x @ x.T)
+        kept = eigenvalues > 1e-12 * eigenvalues[-1]
+        spectrum = eigenvalues[kept], x.T @ (left[:, kept] / np.sqrt(eigenvalues[kept]))
+        return cls._likeliest(*spectrum, y @ x, y @ y, len(y), least_noise, widest)
+
+    @classmethod
+    def _likeliest(
+        cls,
+        eigenvalues: np.ndarray,
+        directions: np.ndarray,
+        overlaps: np.ndarray,
+        squares: float,
+        rows: int,
+        least_noise: float,
+        widest: float,
+    ) -> "Ridge":
         eigenvalues = eigenvalues.clip(0)
         ridges = _RIDGES[:, None] * (eigenvalues.max(initial=0) or 1.0)
         explained = ((overlaps @ directions) ** 2 / (eigenvalues + ridges)).sum(1)
