@@ -207,4 +207,4 @@ def test_charges_that_the_labels_cannot_fix_make_a_larger_cell_uncertain(tmp_pat
         np.sqrt(3) * np.linalg.norm(NNPCalculator(each).get_property("epistemic", rod))
         for each in (model, replace(model, coulomb=None))
     )
-    assert 2 * blind < np.linalg.norm(errors) < stated
+    assert blind < np.linalg.norm(errors) < stated

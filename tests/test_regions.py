@@ -121,6 +121,7 @@ def test_a_box_is_trusted_with_a_few_strays_but_not_with_most_atoms_near_the_thr
         == uncertainty_of_box(np.r_[calm[:9], 0.1])
         == 0.1
     )
+    assert uncertainty_of_box(np.r_[calm[:9], 0.1], is_learned=np.arange(10) == 9) == 0.05
     assert uncertainty_of_box(5 * calm) == 0.1 and labelling_limit(5 * calm, 0.06) < 0.05
 
 

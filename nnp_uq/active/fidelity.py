@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 from ase import Atoms
 
 from nnp_uq.active.first_labels import FIRST_LABELS
@@ -17,7 +16,6 @@ from nnp_uq.active.system import conditions_of
 from nnp_uq.active.vetting import Absurd, or_raise
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.prediction import Prediction
-from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Label, Query
 from nnp_uq.data.rows import Entry
@@ -109,15 +107,15 @@ class Fidelity:
         prediction = self.predict(query.atoms)
         return replace(query, forecast=prediction.forecast if prediction else None)
 
-    def uncertainty(self, prediction: Prediction | None, atoms: Atoms) -> float:
+    def uncertainty(
+        self, prediction: Prediction | None, atoms: Atoms, learned: Sequence[Query] = ()
+    ) -> float:
         """What meets the threshold. It is NaN if the model cannot vouch for the structure."""
         if prediction is None or not self.learner.is_calibrated:
             return math.nan
-        is_finite = math.isfinite(prediction.epistemic.sum() + prediction.forces.sum())
-        return self.pooled(prediction.epistemic, atoms) if is_finite else math.nan
-
-    def pooled(self, epistemic: np.ndarray, atoms: Atoms) -> float:
-        return self.scope.of(atoms).uncertainty(epistemic[free_atoms(atoms)])
+        if not math.isfinite(prediction.epistemic.sum() + prediction.forces.sum()):
+            return math.nan
+        return self.scope.of(atoms).uncertainty(prediction.epistemic, atoms, learned)
 
     def unlearned(self) -> list[Label]:
         """The labels in use that follow the last one which the model has learned."""

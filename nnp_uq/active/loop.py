@@ -58,11 +58,11 @@ class Loop:
         self._start(fidelity, atoms)
         scope, geometry, source = fidelity.scope.of(atoms), fingerprint(atoms), fidelity.source
         queries_for, handed_off, jump = scope.hand_off(atoms, number), None, 0.0
-        prediction = fidelity.predict(atoms)
+        prediction, learned = fidelity.predict(atoms), list[Query]()
         while True:
             if fidelity is self.reference and self._consult_teacher(atoms, number, prediction):
                 prediction, jump = _renewed(fidelity, atoms, prediction, jump)
-            uncertainty = fidelity.uncertainty(prediction, atoms)
+            uncertainty = fidelity.uncertainty(prediction, atoms, learned)
             decision = fidelity.policy.decide(number, uncertainty, lot(geometry), ceiling, purpose)
             is_labelled = scope.is_whole and source.find(atoms, geometry) is not None
             if decision.purpose is None and not is_labelled:
@@ -80,7 +80,7 @@ class Loop:
                 return Step(decision, prediction, label=labels[0], jump=jump)
             if decision.purpose != "handoff":
                 return Step(decision, prediction, check=labels[0], jump=jump)
-            handed_off = decision.purpose
+            handed_off, learned = decision.purpose, learned + queries
             prediction, jump = _renewed(fidelity, atoms, prediction, jump)
 
     def start(self, atoms: Atoms) -> None:

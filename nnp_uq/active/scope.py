@@ -13,6 +13,7 @@ from nnp_uq.active.policy import Decision
 from nnp_uq.active.ranking import ranked
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.prediction import Prediction
+from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Query
 
@@ -35,8 +36,10 @@ class Scope(Protocol):
     def shown(self, frame: Frame, method: BaseCalculator) -> list[Frame]:
         """Samples of what the method would be asked. A structure that gives none is refused."""
 
-    def uncertainty(self, epistemic: np.ndarray) -> float:
-        """What meets the threshold, from the free atoms' uncertainties."""
+    def uncertainty(
+        self, epistemic: np.ndarray, atoms: Atoms, learned: Sequence[Query] = ()
+    ) -> float:
+        """What meets the threshold, once these parts of the structure are `learned`."""
 
     def rattled(self, atoms: Atoms, seed: int) -> Iterator[Query]:
         """For a start from nothing."""
@@ -59,8 +62,10 @@ class Whole:
     def shown(self, frame: Frame, method: BaseCalculator) -> list[Frame]:
         return [frame]
 
-    def uncertainty(self, epistemic: np.ndarray) -> float:
-        return float(epistemic.max(initial=0))
+    def uncertainty(
+        self, epistemic: np.ndarray, atoms: Atoms, learned: Sequence[Query] = ()
+    ) -> float:
+        return float(epistemic[free_atoms(atoms)].max(initial=0))
 
     def rattled(self, atoms: Atoms, seed: int) -> Iterator[Query]:
         return (Query(copy, "rattled") for copy in rattled_copies(atoms, seed))

@@ -55,7 +55,8 @@ class Teacher(Fidelity):
         threshold, ceiling = reference.policy.threshold, math.inf
         if not reference.uncertainty(prediction, atoms) <= threshold:
             ceiling = self.scope.of(atoms).teachers_share * threshold
-        decision = self.policy.decide(number, self.pooled(prediction.beneath, atoms), 1.0, ceiling)
+        uncertainty = self.scope.of(atoms).uncertainty(prediction.beneath, atoms)
+        decision = self.policy.decide(number, uncertainty, 1.0, ceiling)
         return ceiling if decision.purpose else None
 
     def cover(self, queries: Sequence[Query]) -> None:

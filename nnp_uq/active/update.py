@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 # Older trials describe a model that no longer exists.
 _TRIALS_KEPT = 20
 _WARM_UP_STEPS = 10
+# With more frames than this the rate falls: a short update cannot settle what a high one stirs up.
+_FEW = 12
 _TRAINING_SHARE = 0.8  # of the time, where that is limited
 # A great surprise takes more rounds: until its error is within this factor of the replay set's,
 # and what it stirred up has settled.
@@ -283,6 +285,7 @@ class Updater:
         random: np.random.Generator,
     ) -> None:
         newest, everything = shuffled(fresh, random), shuffled(old + fresh, random)
+        rate = min(self._rate, self.settings.rate * (_FEW / max(len(old), _FEW)) ** (1 / 3))
         started = time.monotonic()
         # A share is left for the evidence, and the rate falls to zero by the end of the rest.
         allowed = _TRAINING_SHARE * (self._deadline - started) / len(self._trainers)
@@ -293,7 +296,7 @@ class Updater:
             batch = [next(newest)] if step % 2 == 0 else []
             if (room := self.settings.batch_atoms - sum(example.size for example in batch)) > 0:
                 batch += take(everything, room)
-            trainer.step(batch, self._rate * min((step + 1) / _WARM_UP_STEPS, 1 - done))
+            trainer.step(batch, rate * min((step + 1) / _WARM_UP_STEPS, 1 - done))
 
     def _errors(self, model: Model, new: Sequence[Frame]) -> Errors:
         watched = (spread(model.replay, _WATCHED), spread(model.held_out, _WATCHED), new)

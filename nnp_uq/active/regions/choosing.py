@@ -70,8 +70,7 @@ class Search:
 
     def __init__(self, cutter: Cutter, box: Atoms) -> None:
         self._cutter, self._box, self._tries = cutter, box, np.zeros(len(box), int)
-        # Past the threshold, and past the lower limit that holds while the bulk is too uncertain.
-        self._least_excess, self._idle_rounds = [np.inf, np.inf], 0
+        self._lowest, self._idle_rounds = np.full(len(box), np.inf), 0  # uncertainties so far
 
     def next(
         self, epistemic: np.ndarray, threshold: float, evaluator: Evaluator, wait: int
@@ -80,7 +79,7 @@ class Search:
         free = free_atoms(self._box)
         limit = labelling_limit(epistemic[free], threshold)
         excessive = np.where((epistemic <= limit) | ~free, 0, epistemic)
-        self._check_progress(excessive, limit, is_bulk=bool(limit < threshold))
+        self._check_progress(np.where(free, epistemic, 0), limit)
         # Another atom of its kind teaches more than the same one again.
         regions = uncertain_regions(
             self._cutter, self._box, excessive / (1 + self._tries), evaluator
@@ -100,19 +99,20 @@ class Search:
             self._tries[centre] += 1
         return chosen
 
-    def _check_progress(self, excessive: np.ndarray, limit: float, is_bulk: bool) -> None:
-        excess = (excessive - limit).clip(min=0).sum()
-        if excess < _PROGRESS * self._least_excess[is_bulk]:
-            self._least_excess[is_bulk], self._idle_rounds = excess, 0
+    def _check_progress(self, epistemic: np.ndarray, limit: float) -> None:
+        """The limit moves with each label's score, so both rounds are held to the latest."""
+        excess, least = (np.clip(each - limit, 0, None) for each in (epistemic, self._lowest))
+        if excess.sum() < _PROGRESS * least.sum():
+            self._lowest, self._idle_rounds = epistemic, 0
             return
         self._idle_rounds += 1
         if self._idle_rounds < _ROUNDS:
             return
-        worst = [i for i in np.argsort(-excessive)[:5] if excessive[i]]
+        worst = [i for i in np.argsort(-excess)[:5] if excess[i]]
         atoms = ", ".join(f"{index} ({self._box.symbols[index]})" for index in worst)
         raise RegionFailed(
             f"labels do not lower the uncertainty of atoms {atoms}: after {self._tries.sum()} "
-            f"regions it is up to {excessive.max():.3g} eV/Å, and must fall to "
+            f"regions it is up to {epistemic.max():.3g} eV/Å, and must fall to "
             f"{limit:.3g}. Regions of {self._cutter.most} atoms do not hold what is strange "
             "there: resume with more region_atoms, or a larger tolerance"
         )

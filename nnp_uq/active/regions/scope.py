@@ -44,8 +44,13 @@ class Regions:
             samples = self._cutter.samples(frame.atoms, needs_cell)
         return [Frame(part, origin=frame.origin) for part, _ in samples]
 
-    def uncertainty(self, epistemic: np.ndarray) -> float:
-        return uncertainty_of_box(epistemic) if len(epistemic) else 0.0
+    def uncertainty(
+        self, epistemic: np.ndarray, atoms: Atoms, learned: Sequence[Query] = ()
+    ) -> float:
+        free, is_learned = free_atoms(atoms), np.zeros(len(atoms), bool)
+        for region in (each.region for each in learned if each.region and not each.is_shaken):
+            is_learned[region.box_atoms[region.core]] = True
+        return uncertainty_of_box(epistemic[free], is_learned[free]) if free.any() else 0.0
 
     def rattled(self, atoms: Atoms, seed: int) -> Iterator[Query]:
         """The regions' centres go round the elements."""

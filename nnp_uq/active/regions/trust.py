@@ -8,10 +8,13 @@ import numpy as np
 _FACTOR, _STRAYS = 2.0, 0.002
 
 
-def uncertainty_of_box(free: np.ndarray) -> float:
-    """The least threshold under which atoms with these uncertainties are trusted."""
+def uncertainty_of_box(free: np.ndarray, is_learned: np.ndarray | bool = False) -> float:
+    """The least threshold under which atoms with these uncertainties are trusted.
+
+    An atom whose own region has just been learned may stray too: no label would tell more of it.
+    """
     place = -1 - int(_STRAYS * len(free))
-    but_strays = np.partition(free, place)[place]
+    but_strays = np.partition(np.where(is_learned, 0, free), place)[place]
     return float(np.max([but_strays, free.max() / _FACTOR, _uncertainty_of_bulk(free)]))
 
 
