@@ -1,4 +1,4 @@
-"""Label rattled copper with EMT, train on it, and see which atoms the model doubts at a vacancy.
+"""Label rattled copper with EMT, train on it, and see which atoms are uncertain at a vacancy.
 
 python examples/train_and_relax.py   takes about a minute, and writes to copper/
 """

@@ -52,8 +52,18 @@ def test_the_intervals_hold_the_truth(power, size, count):
         found = Accuracy.of(checks, population, 0.25)
         ends = found.force_rmse_interval, found.energy_rmse_interval, found.missed_share_interval
         held.append([low <= truth <= high for truth, (low, high) in zip(truths, ends, strict=True)])
-        assert ends[0][1] / ends[0][0] < (2 if count == 20 else 1.2) and ends[2][1] < 0.7
+        assert ends[0][1] / ends[0][0] < (2.5 if count == 20 else 1.2) and ends[2][1] < 0.7
     assert np.mean(held, 0).min() >= 0.85
+
+
+def test_the_force_interval_holds_where_a_few_steps_have_much_of_the_error():
+    (steps, population), random, held = made_up_run(0.85, 0.02), np.random.default_rng(1), []
+    steps[random.random(len(steps)) < 0.05, 2] *= 2.5
+    truth = np.sqrt(np.mean(steps[:, 2] ** 2))
+    for _ in range(200):
+        checks = [(Sample(*row), 1.0) for row in random.choice(steps, 20, replace=False)]
+        held.append(truth <= Accuracy.of(checks, population, 0.25).force_rmse_interval[1])
+    assert np.mean(held) >= 0.9
 
 
 def test_twenty_small_errors_do_not_rule_out_a_rare_large_one():

@@ -76,7 +76,7 @@ class CountedEvidence(Estimator):
         squared = stored(graph.vectors.square().sum(-1))
         weights = torch.exp(-squared / (NEIGHBOURHOOD * network.core.bond_lengths(graph)) ** 2)
         weights = stored(weights * (1 - squared / network.shape.cutoff**2).clamp(min=0))
-        # A doubt about hydrogen moves fewer forces than one about a larger atom.
+        # Uncertainty about hydrogen moves fewer forces than that about a larger atom.
         sizes = network.core.radii[graph.numbers]
 
         def summed(values: Tensor) -> Tensor:

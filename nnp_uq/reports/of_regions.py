@@ -1,4 +1,4 @@
-"""A run's regions: each in its box, and where in the box the doubt arose."""
+"""A run's regions: each in its box, and where in the box the uncertainty arose."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -40,7 +40,7 @@ def places_charts(places: Iterable[tuple[Placed, Atoms]]) -> list[Chart]:
     return [
         Chart(
             f"places-{name}",
-            f"Where the doubt arose, in x and {name}",
+            f"Where the uncertainty arose, in x and {name}",
             "Each region's central atom. A click shows the region in its box.",
             Axis("x", "Å"),
             Axis(name, "Å"),

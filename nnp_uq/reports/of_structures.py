@@ -89,10 +89,10 @@ def _largest(shot: Shot, column: str) -> float:
 def _headline(shot: Shot) -> str:
     if (worst := shot.worst("epistemic")) is None:
         return "Every atom is fixed, so no force matters."
-    atom, doubt = worst
+    atom, epistemic = worst
     return (
-        f"The model most doubts atom {atom} ({shot.atoms.symbols[atom]}) of {shot.name}, "
-        f"by {doubt:.3g} eV/Å."
+        f"The model is least sure of atom {atom} ({shot.atoms.symbols[atom]}) of {shot.name}, "
+        f"by {epistemic:.3g} eV/Å."
     )
 
 

@@ -171,7 +171,9 @@ class _Design(NamedTuple):
         guessed = _GUESS_WEIGHT * usual_spread**2 * size * (weights @ weights)
         width = stdtrit(freedom, _TAILS[1]) * math.sqrt((seen + guessed) / freedom / size)
         rest = ratio * max(everywhere @ self.counts - guide.sum(), 0) * (self.unchecked > 0)
-        value, low, high = np.sqrt((squares.sum() + rest * np.exp([0, -width, width])) / steps)
+        # Squared errors are skewed: checks that pass over the large ones also seem to agree well.
+        factors = np.exp([0, -width, width * (1 + min(width, 1))])
+        value, low, high = np.sqrt((squares.sum() + rest * factors) / steps)
         return float(value), (float(low), float(high))
 
     def share_over(self, errors: np.ndarray, limit: float) -> tuple[float, Interval]:
