@@ -20,7 +20,8 @@ _CANDIDATES, _BATCH = 5, 3  # regions that are cut at a time, and that are label
 # After the first, a region must still be this far past the threshold once those before are learned.
 _URGENT = 2.0
 # Within so many rounds, the uncertainty that is past the threshold must fall to this share.
-_ROUNDS, _PROGRESS = 15, 0.9
+# They outnumber the trials that calibrate it: one surprise raises it for as long as that counts.
+_ROUNDS, _PROGRESS = 25, 0.9
 _CROWDED = 10  # steps since the last hand-off
 
 
