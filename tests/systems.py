@@ -73,7 +73,7 @@ def with_charges(model):
     blank = Coulomb.uncharged(model.shape.cutoff, kinds_of([29, 79]))
     term = blank.with_weights(np.random.default_rng(0).normal(0, 0.01, len(blank.weights)))
     ions = 0.3 * (np.arange(len(term.ions)) == 29)
-    neutral = KnownFragments().including((np.array([z]), 0, 0.0) for z in (29, 79))
+    neutral = KnownFragments().including((np.array([z]), 0, 0.0, True) for z in (29, 79))
     own = {"by_distance": term.by_distance - term.by_distance.swapaxes(0, 1), "ions": ions}
     term = replace(term, **own, is_determined=True, fragments=neutral, relative_error=0.1)
     return replace(model, coulomb=term, long_range="on")

@@ -98,8 +98,6 @@ def test_xtb_takes_charge_and_spin(tmp_path):
     assert ion.energy > neutral.energy + 10
     with pytest.raises(InputError, match="do not fit"):
         nnp_uq.label(tmp_path / "water.xyz", tmp_path / "bad.db", "xtb", charge=1)
-    with pytest.raises(InputError, match="cannot be mixed"):
-        nnp_uq.train([tmp_path / "neutral.db", tmp_path / "ion.db"], tmp_path / "a.nnp")
 
 
 def runs_without_a_program(path):

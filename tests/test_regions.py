@@ -188,7 +188,11 @@ def test_an_audit_sees_beyond_the_regions(run, tmp_path, cli):
 
 def test_the_report_shows_regions_in_their_box(run):
     page = nnp_uq.view(run).page
-    assert "Where the uncertainty arose" in page and "in the box of step" in page and "cannot see" in page
+    assert (
+        "Where the uncertainty arose" in page
+        and "in the box of step" in page
+        and "cannot see" in page
+    )
 
 
 def test_a_doubt_that_stays_stops_the_run_which_then_resumes(run, tmp_path):

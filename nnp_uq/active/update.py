@@ -46,6 +46,7 @@ _TRAINING_SHARE = 0.8  # of the time, where that is limited
 # A great surprise takes more rounds: until its error is within this factor of the replay set's,
 # and what it stirred up has settled.
 _LEARNED, _MOST_ROUNDS = 3.0, 3
+_ENERGY_TRIFLE = 0.003  # eV, over the root of the atoms
 # Several labels at once get more steps than one, up to this many times.
 _MAX_EFFORT = 10
 # A frame that overfills a batch teaches more in a step, and gets fewer, down to this share.
@@ -218,6 +219,9 @@ class Updater:
             members = [for_elements(member, start.elements) for member in start.members]
             frames, hardware = [*start.replay, *new], (self._backend, str(self.evaluator.device))
             start = with_fitted_offsets(replace(start, members=members), frames, True, *hardware)
+        # New charges unsettle the network. A lower rate would only mend less of that.
+        self.evaluator.use(start)
+        unmended = self._errors(start, new) if is_refit else before
         random = np.random.default_rng([self.seed, start.history.updates])
         for _ in range(_ATTEMPTS):
             try:
@@ -226,7 +230,7 @@ class Updater:
                 if not known:
                     raise
             else:
-                if not (known and after.is_worse_than(before)):
+                if not (known and after.is_worse_than(before) and after.is_worse_than(unmended)):
                     self._adjust_rate(before, after)
                     return True
             self._trainers = []
@@ -255,9 +259,26 @@ class Updater:
             self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
             errors = self._errors(model, new)
             is_learned = errors.new < _LEARNED * max(errors.old, errors.held_out)
-            if not old or (is_learned and not errors.is_worse_than(before)):
+            if old and self._lacks_energy(model, new):
+                fresh, old = ([each.for_energy() for each in part] for part in (fresh, old))
+            elif not old or (is_learned and not errors.is_worse_than(before)):
                 break
         return errors
+
+    def _lacks_energy(self, model: Model, new: Sequence[Frame]) -> bool:
+        """Forces cannot tell the energy across a gap in the labels, as to a distant fragment."""
+        old, own = (
+            [
+                f.energy / len(f) ** 0.5
+                for f in self.evaluator.residuals(part)
+                if f.energy is not None
+            ]
+            for part in (spread(model.replay, _WATCHED), new)
+        )
+        if not (old and own):
+            return False
+        usual = np.median(np.abs(old - (centre := np.median(old))))
+        return bool(np.abs(own - centre).max() > _LEARNED * usual + _ENERGY_TRIFLE)
 
     def _ready(self, model: Model) -> list[Trainer]:
         trainers = self._trainers or [

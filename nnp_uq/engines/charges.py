@@ -73,11 +73,9 @@ class CoulombOnDomain:
         roots = roots_of(Pairs(numbers, links[0], links[1], np.zeros((len(links[0]), 3))), 1.0)
         if not roots.any():
             return np.zeros(len(numbers))
-        if (errors := charge_errors(term, numbers, charges, roots)).any():
-            named = pairs._replace(first=names[pairs.first], second=names[pairs.second])
-            hidden = hiddenness(named, roots, term.cutoff, len(roots))
-            errors *= self._halo.gathered(hidden[None])[0].prod(0)[roots]
-        return errors
+        named = pairs._replace(first=names[pairs.first], second=names[pairs.second])
+        hidden = self._halo.gathered(hiddenness(named, roots, term.cutoff, len(roots))[None])[0]
+        return charge_errors(term, numbers, charges, roots, hidden.prod(0)[roots])
 
 
 def _each_once(edges: Pairs, names: np.ndarray) -> Pairs:

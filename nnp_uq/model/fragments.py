@@ -6,6 +6,7 @@ ion are not those within its molecule, so an unknown charge makes all its atoms 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,33 +19,45 @@ _UNSEEN = 0.3  # e: enough for a hand-off, and short of stopping a model alone
 _SAME_CHARGE = 2  # decimals
 
 
+class Fragment(NamedTuple):
+    numbers: np.ndarray
+    total: int  # the charge of its structure
+    charge: float
+    is_apart: bool  # wholly out of the others' sight
+
+
 @dataclass(frozen=True, eq=False)
 class KnownFragments:
     # Orthonormal rows that span the compositions which were neutral.
     neutral: np.ndarray = field(default_factory=lambda: np.zeros((0, ELEMENT_ROWS)))
-    # By a fragment's formula: its structure's total charge and its own, in each label.
-    charges: Mapping[str, list[tuple[int, float]]] = field(default_factory=dict)
+    # By a fragment's formula, in each label: its structure's total charge, its own, and whether it
+    # was wholly out of sight.
+    charges: Mapping[str, list[tuple[int, float, bool]]] = field(default_factory=dict)
 
-    def including(self, fragments: Iterable[tuple[np.ndarray, int, float]]) -> "KnownFragments":
-        """Each has its atomic numbers, its structure's total charge, and its own."""
+    def including(self, fragments: Iterable[Fragment]) -> "KnownFragments":
         charges = {formula: set(map(tuple, own)) for formula, own in self.charges.items()}
         neutral = {}
-        for numbers, total, own in fragments:
+        for numbers, total, own, is_apart in fragments:
             formula, own = formula_of(numbers), round(own, _SAME_CHARGE) + 0.0
-            charges.setdefault(formula, set()).add((total, own))
+            charges.setdefault(formula, set()).add((total, own, is_apart))
             if not (own or total):
                 neutral[formula] = composition(numbers) / len(numbers)
         listed = {formula: sorted(own) for formula, own in charges.items()}
         return KnownFragments(span_of([*self.neutral, *neutral.values()]), listed)  # type: ignore[arg-type]
 
-    def error(self, numbers: np.ndarray, total: int, charge: float, largest: int) -> float:
+    def error(self, fragment: Fragment, largest: int) -> float:
         """How far, in e, a fragment's charge in the model may be from the true one.
 
         One that is made of neutral ones is neutral. If labels of up to `largest` atoms could have
-        held it by itself, it is worth one all the same: no other fixes its energy.
+        held it by itself, it is worth one all the same: no other fixes its energy. Nor does a
+        label in which it was still in sight.
         """
+        numbers, total, charge, is_apart = fragment
         known = self.charges.get(formula_of(numbers), ())
-        errors = [1.0, *(abs(charge - own) for its, own in known if its == total)]
+        errors = [1.0]
+        for its_total, own, was_apart in known:
+            if its_total == total:
+                errors.append(abs(charge - own) + _UNSEEN * (is_apart and not was_apart))
         counts = composition(numbers)
         if total == 0 and np.allclose((self.neutral @ counts) @ self.neutral, counts, atol=1e-6):
             errors.append(abs(charge) + _UNSEEN * (2 * len(numbers) <= largest))

@@ -15,6 +15,7 @@ from nnp_uq.model.offsets import Offsets
 
 # The pairs of more atoms than this would fill the memory, and are searched for at each step.
 _MOST_KEPT_ATOMS = 100_000
+_ENERGY_EMPHASIS = 10.0
 
 
 class Example(NamedTuple):
@@ -26,7 +27,7 @@ class Example(NamedTuple):
     energy: float  # without the element offsets
     forces: np.ndarray
     virial: np.ndarray  # dE/dε
-    present: tuple[bool, bool, bool]  # energy, forces, stress
+    present: tuple[float, bool, bool]  # energy, forces, stress
 
     @property
     def size(self) -> int:
@@ -35,6 +36,10 @@ class Example(NamedTuple):
     @property
     def pairs(self) -> Pairs:
         return self.frame.pairs(self.cutoff).charged(self.charge)
+
+    def for_energy(self) -> "Example":
+        """With more weight on its energy."""
+        return self._replace(present=(_ENERGY_EMPHASIS * bool(self.present[0]), *self.present[1:]))
 
 
 class Targets(NamedTuple):

@@ -79,12 +79,11 @@ class CoulombEvaluator:
     def _charge_errors(self, pairs: Pairs, spans: list[slice], charges: np.ndarray) -> np.ndarray:
         term, errors = self._term, np.zeros(len(charges))
         roots = roots_of(pairs, term.cutoff - FADING)
-        for rows in spans:
-            if roots[rows].max() > rows.start:
-                own = pairs.numbers[rows], charges[rows], roots[rows]
+        if broken := [rows for rows in spans if roots[rows].max() > rows.start]:
+            hidden = hiddenness(pairs, roots, term.cutoff, len(roots))[roots]
+            for rows in broken:
+                own = pairs.numbers[rows], charges[rows], roots[rows], hidden[rows]
                 errors[rows] = charge_errors(term, *own)
-        if errors.any():
-            errors *= hiddenness(pairs, roots, term.cutoff, len(roots))[roots]
         return errors
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from nnp_uq.backends.coulomb.transfer_kernels import connect
 from nnp_uq.data.pairs import Pairs
 from nnp_uq.model.coulomb import Coulomb
+from nnp_uq.model.fragments import Fragment
 
 # Over this many Å short of the cutoff, a neighbour fades from the network's sight.
 FADING = 1.0
@@ -32,14 +33,16 @@ def hiddenness(pairs: Pairs, roots: np.ndarray, cutoff: float, count: int) -> np
 
 
 def charge_errors(
-    term: Coulomb, numbers: np.ndarray, charges: np.ndarray, roots: np.ndarray
+    term: Coulomb, numbers: np.ndarray, charges: np.ndarray, roots: np.ndarray, hidden: np.ndarray
 ) -> np.ndarray:
-    """For each atom of one structure, how far its fragment's charge may be off."""
+    """For each atom of one structure, how far its fragment's charge may be off, times its
+    hiddenness."""
     errors, total, found = np.zeros(len(numbers)), round(charges.sum()), {}
     for own in members_of(roots):
         if 2 * len(own) <= len(numbers):  # The main one has what the others leave.
-            charge = float(charges[own].sum())
-            if (key := (numbers[own].tobytes(), round(charge, 9))) not in found:  # as in a gas
-                found[key] = term.fragments.error(numbers[own], total, charge, term.largest)
+            charge, is_apart = round(float(charges[own].sum()), 9), bool(hidden[own[0]] == 1)
+            if (key := (numbers[own].tobytes(), charge, is_apart)) not in found:  # as in a gas
+                fragment = Fragment(numbers[own], total, charge, is_apart)
+                found[key] = term.fragments.error(fragment, term.largest)
             errors[own] = found[key]
-    return errors
+    return errors * hidden

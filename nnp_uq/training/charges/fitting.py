@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from nnp_uq.backends.contribution import Batch
 from nnp_uq.backends.coulomb.evaluator import CoulombEvaluator
-from nnp_uq.backends.coulomb.separation import FADING, members_of, roots_of
+from nnp_uq.backends.coulomb.separation import FADING, hiddenness, members_of, roots_of
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.model.coulomb import Coulomb
+from nnp_uq.model.fragments import Fragment
 from nnp_uq.training.charges.force_matching import fitted_to_forces, reaches_far
 from nnp_uq.training.charges.kinds import kinds_of
 from nnp_uq.training.charges.moments import fitted_to_moments, fragment_charge, has_dipole
@@ -42,19 +41,20 @@ def with_labels(term: Coulomb, frames: Sequence[Frame]) -> Coulomb:
     return replace(term, fragments=fragments, largest=max([term.largest, *map(len, frames)]))
 
 
-def _fragments(term: Coulomb, frames: Sequence[Frame]) -> Iterator[tuple[np.ndarray, int, float]]:
+def _fragments(term: Coulomb, frames: Sequence[Frame]) -> Iterator[Fragment]:
     """A label's own charges say most. Without them, those of the fit must do."""
     evaluator = CoulombEvaluator(term)
     for frame in frames:
         numbers, total, charges = frame.atoms.numbers, frame.charge, frame.charges
         pairs = frame.pairs(term.cutoff).charged(total)
         if not (roots := roots_of(pairs, term.cutoff - FADING)).any():
-            yield numbers, total, total
+            yield Fragment(numbers, total, total, True)
             continue
         fitted = evaluator.table(pairs, [frame.atoms])[1]
+        hidden = hiddenness(pairs, roots, term.cutoff, len(roots))
         for own in members_of(roots):
             charge = fitted[own].sum() if charges is None else fragment_charge(charges[own])
-            yield numbers[own], total, float(charge)
+            yield Fragment(numbers[own], total, float(charge), bool(hidden[own[0]] == 1))
 
 
 def has_new_fragments(term: Coulomb, frame: Frame) -> bool:
