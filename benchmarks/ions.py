@@ -160,18 +160,23 @@ def rigid(case):
     return rows
 
 
+def hydride_rod(planes):
+    """Two atoms wide, with that many (001) planes."""
+    half, primitive = planes // 2, bulk("LiH", "rocksalt", a=LATTICES["LiH"])
+    return make_supercell(primitive, [[0, 0, 1], [-1, 1, 0], [planes - half, half, -half]])
+
+
 def hydride_cells():
-    """Of up to 16 atoms, and none longer than two lattice constants."""
+    """Of up to 16 atoms and five planes. Lengths that divide each other would show no charges."""
     primitive = bulk("LiH", "rocksalt", a=LATTICES["LiH"])
-    shapes = [primitive * 2, cube("LiH", (1, 1, 2)), primitive * 2, cube("LiH", 1)]
-    for seed in range(20):
-        (atoms := shapes[seed % 4].copy()).rattle(0.03 + 0.03 * (seed % 3), seed=seed)
+    shapes = [primitive * 2, cube("LiH", (1, 1, 2)), primitive * 2, cube("LiH", 1)] * 5
+    for seed, shape in enumerate(shapes + [hydride_rod(n) for n in (5, 3, 5, 4)] * 3):
+        (atoms := shape.copy()).rattle(0.03 + 0.03 * (seed % 3), seed=seed)
         yield atoms
 
 
 def hydride():
-    primitive = bulk("LiH", "rocksalt", a=LATTICES["LiH"])
-    rod = make_supercell(primitive, [[0, 0, 1], [-1, 1, 0], [5, 5, -5]])
+    rod = hydride_rod(10)
     (gpaw := CACHE / "gpaw-coarse.yaml").write_text(json.dumps(GPAW))
     stores = [CACHE / f"ions-LiH{name}.db" for name in ("", "-rod")]
     nnp_uq.label(cached("LiH-cells", hydride_cells), stores[0], gpaw, workers=1)
@@ -192,6 +197,7 @@ if __name__ == "__main__":
     cases = sys.argv[1:] or ["NaCl", "MgO", "NaCl-md", "MgO-md", "LiH"]
     headings = ["", "long range", "cation's charge", "worst LO error", "force RMSE, meV/Å"]
     rows = [row for case in cases if case != "LiH" for row in rigid(case)]
-    common.print_table([*headings, "RMS epistemic", "Schottky pair's error, eV"], rows)
+    if rows:
+        common.print_table([*headings, "RMS epistemic", "Schottky pair's error, eV"], rows)
     if "LiH" in cases:
         hydride()

@@ -44,7 +44,7 @@ def _fragments(frame: Frame, cutoff: float) -> list[np.ndarray]:
 
 def _is_wide(frame: Frame, fragments: list[np.ndarray], cutoff: float) -> bool:
     boxes = [np.ptp(frame.atoms.positions[own], axis=0) for own in fragments]
-    return bool(frame.atoms.pbc.any() or np.linalg.norm(boxes, axis=1).max() > 3 * cutoff)
+    return bool(frame.atoms.pbc.any() or np.linalg.norm(boxes, axis=1).max() > 2 * cutoff)
 
 
 def fitted_to_forces(start: Coulomb, frames: Sequence[Frame], every: Sequence[Frame]) -> Coulomb:
@@ -124,12 +124,16 @@ class _Misfit:
         both = np.column_stack([labels, columns])
         own, totals, self._sums = both[:0].T @ both[:0], [both[:0]], np.zeros(())
         ends, self.rows = 3 * np.cumsum([*map(len, frames)])[:-1], 0
-        for frame, rows in zip(frames, np.split(both, ends), strict=True):
+        # The stand-in misses a frame with close contacts by far more than the others.
+        largest = np.array([np.abs(each).max() for each in np.split(labels, ends)]) + _LEAST_NOISE
+        weights = np.minimum(np.median(largest) / largest, 1) ** 2
+        for frame, rows, weight in zip(frames, np.split(both, ends), weights, strict=True):
             pairs, fragments = frame.pairs(term.cutoff), _fragments(frame, term.cutoff)
             totals += [rows.reshape(len(frame), 3, -1)[each].sum(0) for each in fragments[1:]]
             if _is_wide(frame, fragments, term.cutoff):
                 kinds = term.kinds[pairs.numbers]
                 near = short_range_forces(pairs, kinds, len(term.by_bond), term.cutoff)
+                near, rows = weight * near, weight * rows
                 self._sums = self._sums + near.T @ np.hstack([near, rows])
                 own, self.rows = own + rows.T @ rows, self.rows + len(rows)
         self._own, self._totals = own, np.concatenate(totals)
