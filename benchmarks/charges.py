@@ -144,10 +144,10 @@ def water(data):
     folder, models = water_models()
     boxes = [starting_point(a) for a in ase.io.read(folder / "trajectory.xyz", "8::4")]
     frames = LabelStore(labels("water-boxes", boxes, "gfn1")).frames()
-    rows = [[m, force_rmse(c, c.model.held_out), force_rmse(c, frames)] for m, c in models.items()]
-    rows.append(["the run's own", "", force_rmse(ModelCalculator(folder / "model.nnp"), frames)])
+    rows = [[mode, force_rmse(model, frames)] for mode, model in models.items()]
+    rows.append(["the run's own", force_rmse(ModelCalculator(folder / "model.nnp"), frames)])
     print(f"{len(LabelStore(folder / 'labels.db'))} clusters")
-    common.print_table(["force RMSE, meV/Å", "held-out clusters", "the box"], rows)
+    common.print_table(["long range", "force RMSE on the box, meV/Å"], rows)
 
 
 def cost(data):

@@ -170,7 +170,8 @@ def hydride_cells():
     """Of up to 16 atoms and five planes. Lengths that divide each other would show no charges."""
     primitive = bulk("LiH", "rocksalt", a=LATTICES["LiH"])
     shapes = [primitive * 2, cube("LiH", (1, 1, 2)), primitive * 2, cube("LiH", 1)] * 5
-    for seed, shape in enumerate(shapes + [hydride_rod(n) for n in (5, 3, 5, 4)] * 3):
+    rods = [hydride_rod(planes) for planes in [5, 3, 5, 4] * 3 + [5] * 14]
+    for seed, shape in enumerate(shapes + rods):
         (atoms := shape.copy()).rattle(0.03 + 0.03 * (seed % 3), seed=seed)
         yield atoms
 

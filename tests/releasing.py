@@ -33,7 +33,7 @@ def write_runs():
     learning = {"threshold": 0, "learning": {"steps": 3}, "integrator": "nose-hoover"}
     nnp_uq.run_md("run", steps=3, temperature=500, timestep=4, **RUN, **learning)
     shutil.copy("run/model.nnp", "spaced.nnp")
-    checks = {"threshold": 5, "spot_checks": 0.3, "learn": False, "integrator": "langevin"}
+    checks = {"threshold": 5, "spot_checks": 0.5, "learn": False, "integrator": "langevin"}
     nnp_uq.run_md("checked", steps=12, temperature=300, timestep=2, **RUN, **checks)
     nnp_uq.audit("checked", checks=3)
 
@@ -47,8 +47,10 @@ def predictions(path):
 if __name__ == "__main__":
     (folder := RELEASED / f"v{FORMAT_VERSION}").mkdir()
     with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(folder):
-        ase.io.write("start.xyz", crystal(1))
+        ase.io.write("start.xyz", crystal(1000))
         write_models(Path(temporary))
         write_runs()
+        for path in Path().glob("*/run.yaml"):  # The folder is copied before it is used.
+            path.write_text(path.read_text().replace(str(folder), ".."))
         said = {path.stem: predictions(path) for path in sorted(Path().glob("*.nnp"))}
         Path("predictions.json").write_text(json.dumps(said))

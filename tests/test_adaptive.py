@@ -139,5 +139,4 @@ def test_water_is_learned_from_nothing_against_real_pyscf(tmp_path):
     water = molecule("H2O")
     ion.get_forces(water)
     water.info.update(charge=1, spin=1)
-    with pytest.raises(InputError, match="cannot be mixed"):
-        ion.get_forces(water)
+    np.testing.assert_allclose(ion.get_forces(water), pyscf.get_forces(water), atol=1e-3)

@@ -61,7 +61,7 @@ def test_new_weights_elements_and_sizes_need_no_compile(model_file, tmp_path, mo
 
 @pytest.mark.parametrize("backend", ["native", pytest.param("compiled", marks=pytest.mark.slow)])
 def test_a_damaged_cache_is_thrown_away(model_file, tmp_path, monkeypatch, caplog, backend):
-    ready = nnp_uq.precompile(backend=backend)[-1 if backend == "native" else 0]
+    ready = nnp_uq.precompile(backend=backend)[0]
     if backend == "native":
         copy = shutil.copytree(ready.parent, tmp_path / ready.parent.name)
         damaged = max(copy.glob("*/*.nbc"))

@@ -281,13 +281,14 @@ def test_lone_atoms_of_another_code(tmp_path):
     assert np.isnan(prepared(name, offsets="fitted").offsets.isolated).all()
 
 
-def test_two_states_of_one_composition_are_not_trained_on(tmp_path):
+def test_two_spins_of_one_composition_are_not_trained_on(tmp_path):
     frames = copper(4)
-    frames[2].info["Total_Charge"] = 1
+    for frame, multiplicity in zip(frames, (1, 1, 3, 1), strict=True):
+        frame.info["multiplicity"] = multiplicity
     path = saved(tmp_path / "a.xyz", frames)
-    with pytest.raises(InputError, match="two states of one composition"):
+    with pytest.raises(InputError, match="two spins of one composition"):
         nnp_uq.train(path, tmp_path / "a.nnp", steps=1, backend="eager")
-    assert "two states" in nnp_uq.inspect(path)["problems"][0]
+    assert "two spins" in nnp_uq.inspect(path)["problems"][0]
 
 
 def test_preparation_runs_where_it_is_told_to(tmp_path, monkeypatch):

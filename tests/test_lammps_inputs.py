@@ -77,11 +77,11 @@ def test_export_refuses_elements_that_the_model_lacks(tmp_path, model_file, elem
 
 @pytest.mark.parametrize(
     ("flags", "ending"),
-    [((), "'')"), (("--threshold", 0.3), "'0.3')"), (("--allow-extrapolation",), "'inf')")],
+    [((), "''"), (("--threshold", 0.3), "'0.3'"), (("--allow-extrapolation",), "'inf'")],
 )
 def test_export_passes_on_where_to_stop(cli, tmp_path, model_file, flags, ending):
     cli("export", model_file, "-o", "potential.lmp", "--elements", "Cu", *flags)
-    assert f", {ending}\n" in (tmp_path / "potential.lmp").read_text()
+    assert f", {ending}, '')\n" in (tmp_path / "potential.lmp").read_text()
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ from nnp_uq.data.pairs import find_pairs
 from nnp_uq.errors import InputError
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.file import load_model
+from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.training import cycles, descent
 from nnp_uq.training.batches import to_examples
@@ -61,7 +62,7 @@ def gradient_of(trainer, batch):
 @pytest.mark.parametrize("missing", [(), ("forces", "stress"), ("energy", "forces")])
 def test_the_kernels_gradient_is_autograds(data_file, shape, missing):
     frames = [replace(f, **dict.fromkeys(missing)) for f in read_frames([data_file])[:3]]
-    batch = to_examples(frames, shape.cutoff, np.zeros(119))
+    batch = to_examples(frames, shape.cutoff, Offsets())
     (loss, native), (exact_loss, exact) = (
         gradient_of(trainer_of(shape, backend), batch) for backend in ("native", "eager")
     )
@@ -73,7 +74,7 @@ def test_the_gradient_of_many_elements_is_near_autograds():
     atoms, shape = bulk("Cu", a=3.9, cubic=True) * 2, Architecture()
     atoms.numbers = np.arange(21, 53)
     atoms.rattle(0.1, seed=0)
-    batch = to_examples([Frame(atoms, 0.0, np.zeros((32, 3)))], shape.cutoff, np.zeros(119))
+    batch = to_examples([Frame(atoms, 0.0, np.zeros((32, 3)))], shape.cutoff, Offsets())
     sources = (GradientSource(shape, backend, CPU) for backend in ("native", "eager"))
     (_, native), (_, exact) = (
         gradient_of(Trainer(Potential(shape, range(21, 53)), OptimiserSettings(), each), batch)
@@ -142,7 +143,7 @@ def test_a_sampler_draws_an_ensemble_and_resumes(
 
 def test_a_training_that_turns_bad_ends_with_its_best_cycle(data_file):
     trainer = trainer_of(Architecture(**TINY), "native")
-    batch = to_examples(read_frames([data_file])[:2], 4.0, np.zeros(119))
+    batch = to_examples(read_frames([data_file])[:2], 4.0, Offsets())
     plan, steps = Cycles(trainer, batch), 300_000  # They end at 1/27, 1/9, 1/3 and 1.
     assert plan.follow(500 / steps, 500) == pytest.approx(27 * 500 / steps)
     assert plan.follow(0.04, 12_000) == 0

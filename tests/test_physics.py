@@ -163,7 +163,8 @@ def test_a_collision_meets_a_finite_repulsive_wall(backend):
         atoms = cluster()
         atoms.set_distance(0, 1, distance, fix=0)
         results = backend(atoms)
-        assert [k for k, v in results.items() if not np.isfinite(v).all()] == ["energy_uncertainty"]
+        endless = {name for name, values in results.items() if not np.isfinite(values).all()}
+        assert endless - {"dipole_uncertainty"} == {"energy_uncertainty"}
         energies.append(results["energy"])
     assert (np.diff(energies) > 0).all()
 

@@ -66,9 +66,9 @@ def test_one_perfect_crystal_vouches_for_its_supercell_and_for_no_other_density(
 
 @pytest.mark.parametrize("backend", ["eager", "native"])
 def test_a_saved_model_keeps_the_doubt_that_it_learned_on_the_fly(adaptive, backend):
-    calculator, atoms = adaptive(), cluster(7, 0.3)
-    calculator.get_forces(cluster(5, 0.3))
-    model = load_model(calculator.output)
+    calculator, atoms = adaptive(threshold=0), cluster(7, 0.3)
+    calculator.get_forces(cluster(500))
+    model = replace(load_model(calculator.output), wall=None)
     both, bare = (
         NNPCalculator(each, backend=backend).get_property("nu", atoms)
         for each in (model, replace(model, spacing=None))

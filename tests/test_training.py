@@ -15,7 +15,7 @@ from nnp_uq.data.store import fingerprint
 from nnp_uq.errors import InputError
 from nnp_uq.model.architecture import Architecture
 from nnp_uq.model.file import load_model
-from nnp_uq.model.offsets import Offsets
+from nnp_uq.model.offsets import Offsets, composition
 from nnp_uq.model.potential import Potential
 from nnp_uq.training import descent
 from nnp_uq.training.batches import collate, to_example
@@ -29,7 +29,7 @@ QUICK = {"architecture": TINY, "batch_atoms": 16, "backend": "eager"}
 
 
 def step_inputs(gradient, frames, dtype):
-    batch = collate([to_example(frame, 5.0, np.zeros(119)) for frame in frames], CPU, dtype)
+    batch = collate([to_example(frame, 5.0, Offsets()) for frame in frames], CPU, dtype)
     return gradient.inputs(*batch, torch.tensor([0.5, 0.2, 0.1], dtype=dtype))
 
 
@@ -118,7 +118,7 @@ def test_isolated_atoms_keep_their_energies_beside_large_offsets(tmp_path):
 def test_an_element_without_an_isolated_energy_takes_up_its_own_offset():
     ethanol = np.array([6, 6, 8, 1, 1, 1, 1, 1, 1])
     known = Offsets().with_isolated({1: -13.6, 6: -1025.3})
-    fitted = known.corrected([ethanol], [-4210.0 - known.energies[ethanol].sum()])
+    fitted = known.corrected([composition(ethanol)], [-4210.0 - known.energies[ethanol].sum()])
     assert fitted.energies[ethanol].sum() == pytest.approx(-4210.0)
     assert np.abs(fitted.binding).max() < 1e-6
 

@@ -13,7 +13,7 @@ from nnp_uq.data.records import Answer, Label, Query
 from nnp_uq.data.state import State
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
-from nnp_uq.model.file import load_model
+from nnp_uq.model.file import _taken_apart, load_model
 from nnp_uq.reference.asking import ask
 from nnp_uq.reference.levels import level_of
 
@@ -36,6 +36,11 @@ def test_an_atom_may_lie_in_any_cell(truth):
     np.testing.assert_allclose(far.stress, truth.stress, atol=1e-6)
 
 
+def as_in_format_2(model):
+    record, arrays = _taken_apart(model)
+    return record | {"states": {name: each[0] for name, each in record["states"].items()}}, arrays
+
+
 def test_old_labels_are_found_kept_out_of_use_and_mended(truth, tmp_path, monkeypatch, caplog):
     path, reference = tmp_path / "labels.db", PySCFCalculator(**LEVEL)
     model = path.with_suffix(".nnp")
@@ -46,6 +51,7 @@ def test_old_labels_are_found_kept_out_of_use_and_mended(truth, tmp_path, monkey
     options = {"labels": path, "learning": {"steps": 2}, "backend": "eager"}
     with monkeypatch.context() as earlier:
         earlier.setattr("nnp_uq.model.file.FORMAT_VERSION", 2)
+        earlier.setattr("nnp_uq.model.file._taken_apart", as_in_format_2)
         earlier.setattr("nnp_uq.data.unwrapped.is_exposed", lambda _: False)
         earlier.setattr("nnp_uq.active.loop.start_from_nothing", lambda *_: None)
         AdaptiveCalculator(None, reference, **options).get_forces(hydrogen(0.8))

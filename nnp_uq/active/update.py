@@ -253,17 +253,32 @@ class Updater:
         self._trainers = self._ready(model)
         fresh, old = self._examples(model, new), self._examples(model, model.replay)
         for _ in range(_MOST_ROUNDS):
-            for trainer in self._trainers:
-                self._train(trainer, fresh, old, self._steps([*map(len, new)]), random)
-            pairs = zip(self._trainers, model.members, strict=True)
-            self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
-            errors = self._errors(model, new)
+            errors = self._round(model, new, fresh, old, random)
             is_learned = errors.new < _LEARNED * max(errors.old, errors.held_out)
-            if old and self._lacks_energy(model, new):
-                fresh, old = ([each.for_energy() for each in part] for part in (fresh, old))
-            elif not old or (is_learned and not errors.is_worse_than(before)):
+            if not old or (is_learned and not errors.is_worse_than(before)):
                 break
+        fresh, old = ([each.for_energy() for each in part] for part in (fresh, old))
+        if old and not errors.is_worse_than(before) and self._lacks_energy(model, new):
+            learned = self.evaluator.model
+            if not (after := self._round(model, new, fresh, old, random)).is_worse_than(before):
+                return after
+            self.evaluator.use(learned)
+            self.adopt(learned)
         return errors
+
+    def _round(
+        self,
+        model: Model,
+        new: Sequence[Frame],
+        fresh: list[Example],
+        old: list[Example],
+        random: np.random.Generator,
+    ) -> Errors:
+        for trainer in self._trainers:
+            self._train(trainer, fresh, old, self._steps([*map(len, new)]), random)
+        pairs = zip(self._trainers, model.members, strict=True)
+        self.evaluator.use(replace(model, members=[_merged(*pair) for pair in pairs]))
+        return self._errors(model, new)
 
     def _lacks_energy(self, model: Model, new: Sequence[Frame]) -> bool:
         """Forces cannot tell the energy across a gap in the labels, as to a distant fragment."""

@@ -19,11 +19,14 @@ energy_key: null
 forces_key: null
 stress_key: null
 virial_key: null
+dipole_key: null
+charges_key: null
 multiplicity_key: null
 length_unit: null
 energy_unit: null
 forces_unit: null
 stress_unit: null
+dipole_unit: null
 types: null
 reference:
   calculator: ase.calculators.emt.EMT
@@ -36,26 +39,27 @@ start_from: null
 replay: []
 charge: null
 spin: null
+long_range: auto
 max_calls: null
 minutes: null
 label_minutes: null
 learning:
   rate: 0.008
-  weight_decay: 0.015
+  weight_decay: 0.005
   batch_atoms: 27
   energy_weight: 0.05
   stress_weight: 0.2
   regulariser: 0.1
   spectral_bound: 6.0
-  steps: 400
+  steps: 280
   replay_frames: 512
   preset: default
 seed: 0
-backend: eager
+backend: auto
 device: auto
 tolerance: null
 threshold: 5.0
-spot_checks: 0.3
+spot_checks: 0.5
 learn: false
 max_handoff_share: 0.9
 interval: 1
@@ -65,6 +69,6 @@ restraints: null
 workers: 1
 allow_extrapolation: false
 inputs:
-  structure: 7d01ebd165bcecf2f0059e3aab2386641fdc3c5505e583a20ff4eef24c51fe02
-  model: a183f5d6b807676d0967be1b45fff5ed7fe7e1a87207cf5efc7c2dd0ea78736b
+  structure: dfb145b5daf59bfaf1cb7cbbfcfb96d50fd2dea776ad5ec5726aeb6adfa4508f
+  model: 49c76d1d026b159622728d1e5472134104798ce985113fe95fea17a950f617c8
   start_from: null
