@@ -167,30 +167,30 @@ def hydride_rod(planes):
 
 
 def hydride_cells():
-    """Of up to 16 atoms and five planes. Lengths that divide each other would show no charges."""
+    """Of up to 16 atoms. Only the rods of seven planes are long enough to show the charges."""
     primitive = bulk("LiH", "rocksalt", a=LATTICES["LiH"])
     shapes = [primitive * 2, cube("LiH", (1, 1, 2)), primitive * 2, cube("LiH", 1)] * 5
-    rods = [hydride_rod(planes) for planes in [5, 3, 5, 4] * 3 + [5] * 14]
+    rods = [hydride_rod(planes) for planes in [5, 3, 5, 4] * 3 + [5] * 14 + [7] * 10]
     for seed, shape in enumerate(shapes + rods):
         (atoms := shape.copy()).rattle(0.03 + 0.03 * (seed % 3), seed=seed)
         yield atoms
 
 
 def hydride():
-    rod = hydride_rod(10)
+    rod = hydride_rod(14)
     (gpaw := CACHE / "gpaw-coarse.yaml").write_text(json.dumps(GPAW))
     stores = [CACHE / f"ions-LiH{name}.db" for name in ("", "-rod")]
     nnp_uq.label(cached("LiH-cells", hydride_cells), stores[0], gpaw, workers=1)
     moved = cached("LiH-rod", lambda: [atoms for _, atoms in displaced(rod)])
     nnp_uq.label(moved, stores[1], gpaw, workers=1)
-    truth = optical_branch(rod, [frame.forces for frame in LabelStore(stores[1]).frames()], 5)
+    truth = optical_branch(rod, [frame.forces for frame in LabelStore(stores[1]).frames()], 7)
     rows = [["GPAW", "", *truth.round(2)]]
     for mode in MODES:
-        branch = branch_by(model := trained(stores[0], mode, 3000), rod, 5)
+        branch = branch_by(model := trained(stores[0], mode, 3000), rod, 7)
         charge = f"{model.results['charges'][0]:.3f}" if "charges" in model.results else ""
         rows.append([mode, charge, *branch.round(2)])
     common.print_table(
-        ["LO of LiH, THz", "Li's charge", *(f"q = {n}/5" for n in range(1, 6))], rows
+        ["LO of LiH, THz", "Li's charge", *(f"q = {n}/7" for n in range(1, 8))], rows
     )
 
 

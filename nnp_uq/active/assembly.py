@@ -75,6 +75,14 @@ class Recipe(NamedTuple):
         return Caller(method, self.label_minutes)
 
     def _learner(self, output: Path, imports: Sequence[Import], is_base: bool) -> Learner:
-        common = self.learning, self.options, self.seed
-        own = imports, self.start_from, is_base, self.long_range
-        return Learner(self.model, output, *common, *own)
+        return Learner(
+            self.model,
+            output,
+            self.learning,
+            self.options,
+            self.seed,
+            imports,
+            self.start_from,
+            is_base,
+            self.long_range,
+        )

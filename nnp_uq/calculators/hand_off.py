@@ -60,6 +60,7 @@ class HandOffCalculator(Calculator):
         reference, shares = self.loop.reference, np.zeros((len(atoms), 6))
         if reference.knows(atoms):
             said = reference.evaluator.predict_known(atoms, reference.charge(atoms), True)
+            assert said.stresses is not None
             shares = np.nan_to_num(said.stresses)
         return shares + (self.results["stress"] - shares.sum(0)) / len(atoms)
 

@@ -72,5 +72,5 @@ def unpack_frames(arrays: Arrays, name: str) -> list[Frame]:
         labels = map(label, (float(arrays["energies"][i]), forces, arrays["stresses"][i]))
         electric = map(label, (dipoles[i], charges))
         origin = f"the model's {name}, frame {i}"
-        frames.append(Frame(_with_moments(atoms, moments), *labels, origin, *electric))  # type: ignore[call-arg, arg-type]
+        frames.append(Frame(_with_moments(atoms, moments), *labels, origin, *electric))  # type: ignore[call-arg]
     return frames

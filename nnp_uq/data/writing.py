@@ -53,7 +53,7 @@ def to_extxyz(atoms: Atoms, results: Mapping[str, Any] | None = None) -> str:
     if np.size(labels.get("stress", ())) == 9:
         labels["stress"] = np.reshape(labels["stress"], (3, 3))
     for name, shape in (("dipole", (3,)), ("charges", (len(atoms),))):
-        if np.shape(labels.get(name)) != shape:
+        if np.shape(labels.get(name, ())) != shape:
             labels.pop(name, None)
     atoms, taken = atoms.copy(), {*_LABELS, *labels}
     atoms.info = {_key(k): _value(k, v) for k, v in atoms.info.items() if k not in taken}

@@ -45,8 +45,8 @@ class Coulomb:
     @classmethod
     def uncharged(cls, cutoff: float, kinds: np.ndarray) -> "Coulomb":
         count = int(kinds.max()) + 1
-        shapes = len(kinds), (count, count, BASIS), (count, count, 2 * count * BASIS + 2)
-        ions, by_distance, by_bond = map(np.zeros, shapes)
+        shapes = (len(kinds),), (count, count, BASIS), (count, count, 2 * count * BASIS + 2)
+        ions, by_distance, by_bond = (np.zeros(shape) for shape in shapes)
         return cls(cutoff, kinds, ions, by_distance, by_bond)
 
     @property

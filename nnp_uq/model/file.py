@@ -90,7 +90,7 @@ def _with_charges(fitted: np.ndarray, states: Mapping[str, State]) -> np.ndarray
     charges = {formula: state[0] or 0 for formula, state in states.items() if formula}
     if not any(charges.values()):
         return fitted
-    return span_of([composition(symbols2numbers(f), charge) for f, charge in charges.items()])
+    return span_of([composition(np.array(symbols2numbers(f)), q) for f, q in charges.items()])
 
 
 _FORMAT = Format({2: _to_format_2, 3: _to_format_3})

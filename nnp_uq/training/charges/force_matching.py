@@ -26,7 +26,7 @@ from nnp_uq.training.charges.short_range import short_range_forces
 _ION, _BY_BOND = 1.0, 0.3
 # The χ² that charges must gain, and more for each force component: what the stand-in for the
 # network misses is no plain noise, and any new term picks up a little of it.
-_SIGNIFICANT, _SYSTEMATIC = 50.0, 0.02
+_SIGNIFICANT, _SYSTEMATIC = 25.0, 0.02
 _LEAST_NOISE = 1e-3  # eV/Å
 
 

@@ -44,7 +44,7 @@ class Rows(NamedTuple):
     gram: np.ndarray  # of the partial charges' rows
     overlaps: np.ndarray
     squares: float
-    count: int
+    size: int
     dipoles: np.ndarray  # their rows
     targets: np.ndarray  # their values, for each origin that an ion's dipole may be about
 
@@ -81,7 +81,7 @@ def fitted_to_moments(blank: Coulomb, frames: Sequence[Frame], every: Sequence[F
         term = _with_weights(blank, ions, best)
         return replace(term, is_determined=True, relative_error=_SCHEME_ERROR)
     weights, is_fixed = np.zeros(len(best)), np.arange(len(best)) < len(ions)
-    if rows.count:
+    if rows.size:
         of_charges = rows._replace(dipoles=rows.dipoles[:0], targets=rows.targets[:, :0])
         weights = _solved(of_charges, is_used)[0]
     is_fixed[-blank.by_bond.size :].reshape(blank.by_bond.shape)[..., -2:] = True
@@ -103,7 +103,7 @@ def _solved(rows: Rows, is_used: np.ndarray) -> tuple[np.ndarray, np.ndarray, fl
     gram, fits = rows.gram[np.ix_(is_used, is_used)] + dipoles.T @ dipoles, []
     for target in np.unique(rows.targets, axis=0) if len(dipoles) else rows.targets[:1]:
         overlaps, squares = rows.overlaps[is_used] + target @ dipoles, target @ target
-        sums = gram, overlaps, rows.squares + squares, rows.count + len(target)
+        sums = gram, overlaps, rows.squares + squares, rows.size + len(target)
         least = LEAST_DIPOLE_NOISE if len(target) else _CHARGE_WEIGHT * _LEAST_CHARGE_NOISE
         ridge = Ridge.of(*sums, least**2, widest=1.0)
         fits.append((ridge, overlaps, target))
@@ -115,7 +115,8 @@ def _solved(rows: Rows, is_used: np.ndarray) -> tuple[np.ndarray, np.ndarray, fl
 
 
 def _rows(blank: Coulomb, ions: np.ndarray, frames: Sequence[Frame]) -> Rows:
-    gram, overlaps, squares, count, dipoles, targets = 0.0, 0.0, 0.0, 0, [], []
+    gram = overlaps = np.zeros(())
+    squares, count, dipoles, targets = 0.0, 0, [], []
     for batch in in_batches(frames):
         columns, wanted = [], []
         for frame, slopes in zip(batch, _slopes(blank, ions, batch), strict=True):
@@ -137,7 +138,7 @@ def _rows(blank: Coulomb, ions: np.ndarray, frames: Sequence[Frame]) -> Rows:
         gram, overlaps = gram + rows.T @ rows, overlaps + values @ rows
         squares, count = squares + values @ values, count + len(values)
     joined_targets = np.concatenate([*targets, np.empty((3, 0))], 1)
-    sums = np.asarray(gram), np.asarray(overlaps), squares, count
+    sums = gram, overlaps, squares, count
     return Rows(*sums, np.concatenate([*dipoles, slopes[:0]]), joined_targets)
 
 
