@@ -24,6 +24,7 @@ from benchmarks.models import CACHE
 from nnp_uq.backends.coulomb.field import Field
 from nnp_uq.calculators import AdaptiveCalculator
 from nnp_uq.calculators.network import ModelCalculator
+from nnp_uq.data.labels import read_frames
 from nnp_uq.data.store import LabelStore
 from nnp_uq.data.structures import starting_point
 
@@ -134,6 +135,17 @@ def cation(data):
     common.print_table(["long range", "force RMSE, meV/Å", "own model", "shared"], rows)
 
 
+def others(data):
+    """Their labels show no charges, so they must be learned as before."""
+    sets = {"acetylacetone": ("train_300K", "test_MD_600K"), "silicon": ("train", "test")}
+    rows = []
+    for name, files in sets.items():
+        training, test = (data / name / f"{file}.xyz" for file in files)
+        frames = read_frames([test])
+        rows.append([name, *(force_rmse(trained(name, training, 3000, m), frames) for m in MODES)])
+    common.print_table(["force RMSE, meV/Å", *MODES], rows)
+
+
 def water_models():
     """On the clusters that a run on regions has labelled."""
     (folder,) = regions.finished("water", *regions.RUNS["water"])
@@ -202,7 +214,10 @@ def ranks(data):
     )
 
 
-CASES = {c.__name__: c for c in (sn2, water_dimer, dipole, cation, water, cost, drift, ranks)}
+CASES = {
+    case.__name__: case
+    for case in (sn2, water_dimer, dipole, cation, others, water, cost, drift, ranks)
+}
 
 if __name__ == "__main__":
     for each in sys.argv[2:] or CASES:

@@ -22,7 +22,7 @@ from nnp_uq.runs.tally import Check
 from nnp_uq.uncertainty.accuracy import Accuracy, Population, Sample
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
 
-SEEDS = {"ethanol": (0, 1, 2), "acetylacetone": (0,), "copper": (1,), "adsorbate": (0, 1)}
+SEEDS = {"ethanol": (0, 1, 2), "acetylacetone": (0,), "copper": (1,), "adsorbate": (0,)}
 RUNS = [f"{name}-{seed}" for name, seeds in SEEDS.items() for seed in seeds]
 DRAWS = 200
 FIGURES = {"force_rmse": 1000, "energy_rmse": 1000, "missed_share": 100}

@@ -1,6 +1,6 @@
 """The potential of Gaussian charges by a mesh and an FFT: smooth particle-mesh Ewald."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import fft
@@ -56,7 +56,7 @@ class Mesh:
         whole = [fft.fftfreq(n, 1 / n) for n in self._shape[:2]] + [
             np.arange(self._shape[2] // 2 + 1.0)
         ]
-        waves = sum(
+        waves: Any = sum(
             2 * np.pi * np.multiply.outer(row, n)
             for row, n in zip(inverse.T, np.ix_(*whole), strict=True)
         )

@@ -79,7 +79,8 @@ def _patterns(start: Coulomb, every: Sequence[Frame]) -> tuple[np.ndarray, np.nd
         for ions in neutral_ions(members, every):
             patterns.append(replace(blank, ions=_ION * ions).weights)
             guess.append(-(members @ ions / members.sum(1)) @ (pulls - pulls.mean()))
-    for a, b in sorted(_bonded_kinds(start, every)):
+    # Not both: their difference is a function of the bond's length, and fits any bond that breaks.
+    for a, b in [] if patterns else sorted(_bonded_kinds(start, every)):
         (by_bond := np.zeros_like(blank.by_bond))[a, b, -2] = _BY_BOND
         patterns.append(replace(blank, by_bond=by_bond).weights)
         guess.append(pulls[a] - pulls[b])
