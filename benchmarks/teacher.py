@@ -2,7 +2,8 @@
 
 python -m benchmarks.teacher DATA NAME...   runs are cached
 
-A name is a run of `tolerance`, such as ethanol-0, or useless, pyscf, gpaw, two-levels or speed.
+A name is a run of `tolerance`, such as ethanol-0, or useless, pyscf, gpaw, two-levels, pretrained
+or speed.
 """
 
 import sys
@@ -82,6 +83,17 @@ def two_levels(data):
     print(f"{1000 * scores['force_rmse']:.1f} meV/Å; the 90% bound covers {scores['coverage']:.0%}")
 
 
+def pretrained(data):
+    folder, model = data / "acetylacetone", CACHE / "acetylacetone-pretrained.nnp"
+    if not model.exists():
+        nnp_uq.train(folder / "train_300K.xyz", model, teacher="xtb", minutes=10)
+    rows = []
+    for kelvin in (300, 600):
+        scores = nnp_uq.evaluate(model, folder / f"test_MD_{kelvin}K.xyz").summary()["overall"]
+        rows.append([kelvin, f"{1000 * scores['force_rmse']:.1f}", f"{scores['coverage']:.1%}"])
+    common.print_table(["K", "force RMSE, meV/Å", "the 90% bound covers"], rows)
+
+
 def speed(data):
     model = load_model(tolerance.finished(data, "ethanol-0", "gfn1") / "model.nnp")
     one, rows = systems.structure("ethanol", data), []
@@ -96,7 +108,8 @@ def speed(data):
 
 if __name__ == "__main__":
     named = {
-        each.__name__.replace("_", "-"): each for each in (useless, pyscf, gpaw, two_levels, speed)
+        each.__name__.replace("_", "-"): each
+        for each in (useless, pyscf, gpaw, two_levels, pretrained, speed)
     }
     for name in sys.argv[2:]:
         named.get(name, partial(taught, run=name))(Path(sys.argv[1]))

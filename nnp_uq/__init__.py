@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from nnp_uq.reports.drawing import draw as draw
     from nnp_uq.reports.reporting import report as report
     from nnp_uq.reports.reporting import view as view
-    from nnp_uq.training.fit import train as train
     from nnp_uq.workflows.audit import audit as audit
     from nnp_uq.workflows.average import average as average
     from nnp_uq.workflows.classify import classify as classify
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
     from nnp_uq.workflows.tasks.profile import profile as profile
     from nnp_uq.workflows.tasks.relax import relax as relax
     from nnp_uq.workflows.tasks.vibrations import vibrations as vibrations
+    from nnp_uq.workflows.train import train as train
 
 _HOMES = {
     "audit": "workflows.audit",
@@ -56,7 +56,7 @@ _HOMES = {
     "run_md": "workflows.md",
     "select": "workflows.select",
     "strip": "workflows.inspection",
-    "train": "training.fit",
+    "train": "workflows.train",
     "view": "reports.reporting",
     **{name: f"workflows.tasks.{name}" for name in TASKS},
 }

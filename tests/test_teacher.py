@@ -1,14 +1,18 @@
+import json
 import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import ase.io
 import numpy as np
 import pytest
+from ase import Atoms
 from ase.calculators.emt import EMT
 from ase.calculators.fd import calculate_numerical_forces
 from ase.calculators.singlepoint import SinglePointCalculator
+from ase.units import kB
 
 import nnp_uq
 from nnp_uq.calculators import AdaptiveCalculator, NNPCalculator
@@ -16,9 +20,10 @@ from nnp_uq.cli.options import configured
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
+from nnp_uq.workflows import train
 from nnp_uq.workflows.rounds.bias import bias_of
 from tests.runs import column, stored, wait_until
-from tests.systems import Cheap, cluster, data_set
+from tests.systems import Cheap, cluster, data_set, labelled
 
 TEACHER = {"calculator": "tests.systems.Cheap", "level": "cheap"}
 SETTINGS = {"reference": "emt", "temperature": 400, "timestep": 4, "learning": {"steps": 60}}
@@ -162,6 +167,54 @@ def test_a_few_dear_labels_and_many_cheap_ones_make_a_model(unseen_file, tmp_pat
     assert load_model(tmp_path / "single.nnp").base is None
     with pytest.raises(InputError, match="not taught itself"):
         nnp_uq.train(tmp_path / "dear.xyz", tmp_path / "b.nnp", teacher=tmp_path / "taught.nnp")
+
+
+@pytest.mark.slow
+def test_a_method_explores_beyond_the_data_and_one_network_learns_both(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(train, "_EXPLORED_ATOMS", 1200)
+    (tmp_path / "cheap.yaml").write_text(json.dumps(TEACHER))
+    for name, count, spread in (("cold", 120, 0.02), ("hot", 20, 0.12)):
+        frames = [labelled(cluster(seed, spread)) for seed in range(count)]
+        ase.io.write(tmp_path / f"{name}.xyz", frames)
+    cli("train", "cold.xyz", "-o", "taught.nnp", "--teacher", "cheap.yaml", "--steps", 1500)
+    cli("train", "cold.xyz", "-o", "plain.nnp", "--steps", 1500)
+    taught, plain = (
+        nnp_uq.evaluate(tmp_path / name, tmp_path / "hot.xyz").summary()["overall"]
+        for name in ("taught.nnp", "plain.nnp")
+    )
+    assert taught["force_rmse"] < 0.7 * plain["force_rmse"] and taught["coverage"] > 0.8
+    model = load_model(tmp_path / "taught.nnp")
+    assert model.base is None and len(model.replay) + len(model.held_out) == 120
+
+
+def test_cross_validation_keeps_the_better_way_for_a_few_labels(model_file, tmp_path):
+    ase.io.write(data := tmp_path / "few.xyz", data_set(10, 500))
+    errors = {}
+    for way in ("correction", "fine-tuning", "auto"):
+        nnp_uq.train(
+            data, path := tmp_path / f"{way}.nnp", teacher=model_file, teaching=way, steps=10
+        )
+        errors[way] = sum(trial.errors @ trial.errors for trial in load_model(path).trials)
+        assert way == "auto" or (load_model(path).base is None) == (way == "fine-tuning")
+    assert errors.pop("auto") == min(errors.values()) < max(errors.values())
+
+
+def test_the_temperature_of_structures_is_that_of_their_ensemble():
+    class Springs:
+        def predict(self, atoms):
+            return SimpleNamespace(forces=-3.0 * atoms.positions)
+
+    random = np.random.default_rng(0)
+    structures = [
+        Atoms("H50", random.normal(0, (kB * 450 / 3.0) ** 0.5, (50, 3))) for _ in range(40)
+    ]
+    assert train.temperature_of(structures, Springs(), random) == pytest.approx(450, rel=0.05)
+
+
+def test_an_unknown_teacher_is_refused_before_anything_is_written(data_file, tmp_path):
+    with pytest.raises(InputError, match="unknown reference 'xbt'"):
+        nnp_uq.train(data_file, tmp_path / "a.nnp", teacher="xbt")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_resume_with_another_teacher_is_refused_and_changes_nothing(run, tmp_path):

@@ -34,7 +34,7 @@ def train(
     start_from: Annotated[Path | None, Option(help="Model to go on training.")] = None,
     teacher: Annotated[
         list[Path] | None,
-        Option(help="Labels of a cheaper level, or a model of one, for the data to correct."),
+        Option(help="A cheap method to learn first, such as xtb; or its labels, or a model of it."),
     ] = None,
     backend: options.Backend = None,
     device: options.Device = None,

@@ -16,25 +16,23 @@ from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike, as_paths, check_output, exclusive
 from nnp_uq.model.file import is_model_file, load_model, save_model
 from nnp_uq.model.model import History, Model
-from nnp_uq.training.checkpoint import Checkpoint, Position
+from nnp_uq.training.checkpoint import Checkpoint
 from nnp_uq.training.comparison import Comparison
 from nnp_uq.training.descent import EVIDENCE_ATOMS, Descent, Progress
 from nnp_uq.training.gradients import GradientSource
 from nnp_uq.training.long_range import having_learned
-from nnp_uq.training.preparation import Job, as_correction, prepare
-from nnp_uq.training.scoring import calibrated, score, with_evidence
+from nnp_uq.training.preparation import Job, prepare
+from nnp_uq.training.scoring import HEAD_STEPS, calibrated, with_evidence
 from nnp_uq.training.settings import TrainSettings
 from nnp_uq.training.split import choose_replay, spread
+from nnp_uq.training.taught import taught_job
 
 log = logging.getLogger(__name__)
 
 REPLAY_ATOMS = 30_000
-_HEAD_STEPS = 300
 # A shorter job would end before its compile does.
 _WORTH_COMPILING = 50.0
 _BASE_SHARE = 0.75  # of a taught model's time
-# With fewer labels, a correction is trained on all of them and calibrated by cross-validation.
-_FEW_LABELS, _FOLDS, _STEPS_PER_LABEL = 100, 5, 200
 
 
 @dataclass(frozen=True)
@@ -53,10 +51,7 @@ def train(
     progress: Callable[[Progress], None] | None = None,
     **settings: Any,
 ) -> TrainingReport:
-    """Train, calibrate and save a model. `TrainSettings` lists the keywords.
-
-    Called again after an interruption, it goes on from its checkpoint.
-    """
+    """On the data as they are. A teacher is a model, or files of labels."""
     started = time.monotonic()
     chosen, paths, output = TrainSettings.parse(settings), as_paths(data), Path(output)
     check_output(output, overwrite, *paths, *chosen.teacher, *filter(None, [chosen.start_from]))
@@ -101,39 +96,28 @@ def train(
 def _taught(
     job: Job, settings: TrainSettings, kept: Path, progress: Callable[[Progress], None] | None
 ) -> tuple[Job, TrainSettings]:
-    """Get the base, and give what is left to do: the correction's job and its settings."""
-    if settings.start_from is not None or settings.shape.estimator != "counted":
-        raise InputError("a teacher goes with neither start_from, evidential nor sngp")
+    """Get the base, and give what is left to do: the data's job and its settings."""
+    check_teachable(settings)
     minutes = settings.seconds / 60 if settings.minutes or not settings.steps else None
     if is_model_file(first := settings.teacher[0]):
         kept = first
     else:
         if not kept.exists():
             log.info("First, the teacher's labels")
-            own = settings.model_dump(exclude={"teacher", "estimator"}, exclude_unset=True)
+            own = settings.model_dump(
+                exclude={"teacher", "teaching", "estimator"}, exclude_unset=True
+            )
             own["minutes"] = minutes and _BASE_SHARE * minutes
             train(settings.teacher, kept, progress=progress, **own)
         minutes = minutes and (1 - _BASE_SHARE) * minutes
     if (base := load_model(kept)).base is not None or (len(settings.teacher) > 1 and kept == first):
         raise InputError("the teacher is one model that was not taught itself, or files of labels")
-    frames = [*job.training, *job.held_out]
-    if len(frames) >= _FEW_LABELS:
-        return as_correction(job, base, settings), settings.model_copy(update={"minutes": minutes})
-    steps = min(settings.steps or _STEPS_PER_LABEL * len(frames), _STEPS_PER_LABEL * len(frames))
-    share = minutes and minutes / (_FOLDS + 1)
-    settings, trials = settings.model_copy(update={"minutes": share, "steps": steps}), []
-    for fold in range(_FOLDS if len(frames) >= _FOLDS else 0):
-        unseen = [frame for frame in frames[fold::_FOLDS] if frame.forces is not None]
-        part = as_correction(
-            Job(job.model, [f for f in frames if f not in unseen], []), base, settings
-        )
-        source = GradientSource(part.model.shape, settings.backend, choose_device(settings.device))
-        members = Descent(part, settings, source, None, Position(), time.monotonic(), None).run()
-        evaluator = Evaluator(replace(part.model, members=members), *settings.one_pass)
-        evaluator.use(model := with_evidence(evaluator, part.training, _HEAD_STEPS))
-        pairs = zip(unseen, evaluator.predict_frames(unseen), strict=True)
-        trials += [score(model, *pair) for pair in pairs]
-    return as_correction(Job(job.model, frames, [], trials), base, settings), settings
+    return taught_job(job, base, settings.model_copy(update={"minutes": minutes}))
+
+
+def check_teachable(settings: TrainSettings) -> None:
+    if settings.start_from is not None or settings.shape.estimator != "counted":
+        raise InputError("a teacher goes with neither start_from, evidential nor sngp")
 
 
 def finish(
@@ -142,7 +126,7 @@ def finish(
     """Give trained weights their evidence, calibration and replay set, and measure their errors."""
     frames = _evidence_frames(job.training)
     evaluator = Evaluator(having_learned(job.model, job.held_out), backend, device)
-    evaluator.use(with_evidence(evaluator, frames, _HEAD_STEPS))
+    evaluator.use(with_evidence(evaluator, frames, HEAD_STEPS))
     evaluator.use(model := calibrated(evaluator, job.held_out, job.trials))
     if not model.calibration.is_established:
         log.warning("Too few frames with forces to hold any out: the model is not calibrated")

@@ -18,14 +18,15 @@ def wants_coulomb(model: Model) -> bool:
     return model.long_range == "on" or (model.long_range == "auto" and can_be_polar(model.elements))
 
 
-def with_coulomb(model: Model, frames: Sequence[Frame]) -> Model:
+def with_coulomb(model: Model, frames: Sequence[Frame], base: Model | None = None) -> Model:
     """Fitted to these labels. The networks and the offsets have yet to follow."""
     if not wants_coulomb(model):
         return replace(model, coulomb=None)
     from nnp_uq.training.charges.fitting import fitted_coulomb  # Numba is slow to import.
 
     term = fitted_coulomb(frames, model.shape.cutoff)
-    taught = model.base.coulomb if model.base and model.base.has_charges else None
+    base = base or model.base
+    taught = base.coulomb if base and base.has_charges else None
     if taught is not None and not term.is_determined:  # A teacher has many more labels.
         own = {"frames": term.frames, "largest": term.largest, "fragments": term.fragments}
         term = replace(taught, readout=None, dipole_error=None, **own)  # type: ignore[arg-type]

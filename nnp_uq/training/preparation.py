@@ -98,7 +98,6 @@ def _keeps_charges(start: Model, model: Model, new: Sequence[Frame]) -> bool:
 
 def as_correction(job: Job, base: Model, settings: TrainSettings) -> Job:
     """The same job, for what the base leaves of its labels."""
-    base.check_elements(np.array(job.model.elements))
     model, hardware = job.model, settings.one_pass
     targets = Evaluator(base, *hardware).residuals(job.training)
     members = [
@@ -109,6 +108,14 @@ def as_correction(job: Job, base: Model, settings: TrainSettings) -> Job:
     offsets = Offsets().with_isolated(_beyond(lone, base))
     model = with_coulomb(replace(model, members=members, offsets=offsets, base=base), job.training)
     return replace(job, model=with_fitted_offsets(model, job.training, False, *hardware))
+
+
+def as_fine_tuning(job: Job, base: Model, settings: TrainSettings) -> Job:
+    """The same job, from the base's weights. Its wall stays where the teacher's labels end."""
+    members = [for_elements(base.members[0], job.model.elements) for _ in job.model.members]
+    model = with_coulomb(replace(job.model, members=members), job.training, base)
+    model = with_fitted_offsets(model, job.training, True, *settings.one_pass)
+    return replace(job, model=model, wall=base.wall)
 
 
 def _beyond(isolated: dict[int, float], base: Model | None) -> dict[int, float]:

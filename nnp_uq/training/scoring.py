@@ -24,6 +24,8 @@ from nnp_uq.training.long_range import with_dipoles
 from nnp_uq.training.trainer import set_binding
 from nnp_uq.uncertainty.calibration import Calibration, Score, evened
 
+HEAD_STEPS = 300  # at the end of a training
+
 
 def fit_offsets(offsets: Offsets, frames: Sequence[Frame], learned: Iterable[float]) -> Offsets:
     """Make the offsets take up what is left of each label after the network's `learned` share."""

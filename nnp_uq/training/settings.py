@@ -39,7 +39,8 @@ class TrainSettings(OptimiserSettings, ReadSettings):
     held_out: float = Field(0.1, ge=0, le=0.5)
     replay_frames: int = Field(512, ge=1)
     start_from: Path | None = None
-    teacher: tuple[Path, ...] = ()  # labels of a cheaper level, or a model of one
+    teacher: tuple[Path, ...] = ()  # a cheaper method, labels of one, or a model of one
+    teaching: Literal["auto", "correction", "fine-tuning"] | None = None
     replay: bool = True  # also train on the frames that `start_from` carries
     backend: BackendName = "auto"
     device: str = "auto"

@@ -212,5 +212,5 @@ def test_an_uncalibrated_model_stops_also_from_a_file_without_a_threshold(model_
     save_model(replace(model, calibration=replace(model.calibration, frames=1)), "raw.nnp")
     lammps.run(text := exported("raw.nnp", "run 0\n", allow_extrapolation=True))
     potential = Path("potential.lmp")
-    potential.write_text(potential.read_text().replace(", 'inf')", ")"))  # as format 2 wrote it
+    potential.write_text(potential.read_text().replace(", 'inf', '')", ")"))  # as format 2 wrote it
     assert "too few frames to calibrate" in lammps.run(text, fails=True)
