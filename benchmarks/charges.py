@@ -165,7 +165,7 @@ def water(data):
 def cost(data):
     folder, models = water_models()
     box, rows = starting_point(ase.io.read(folder / "trajectory.xyz")), []
-    for repeats, calls, rounds in (((4, 2, 2), 3, 8), ((12, 12, 11), 1, 1)):
+    for repeats, calls, rounds in (((4, 2, 2), 3, 8), ((12, 12, 11), 1, 2)):
         size, peaks, timers = len(atoms := box * repeats), [], []
         for model in models.values():
             tracemalloc.start()

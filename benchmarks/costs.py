@@ -12,7 +12,9 @@ from ase.build import bulk
 from benchmarks import common
 from benchmarks.models import trained
 from benchmarks.speed import dynamics_of
-from nnp_uq.active.update import LearningSettings, Updater, untrained_model
+from nnp_uq.active.settings import LearningSettings
+from nnp_uq.active.untrained import untrained_model
+from nnp_uq.active.update import Updater
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.frames import Frame
 
@@ -36,7 +38,9 @@ def first_call_and_update(elements):
         atoms.numbers = 21 + random.permutation(len(atoms)) % elements
         atoms.rattle(0.08, seed=seed)
         frames.append(Frame(atoms, 0.0, random.normal(0, 0.1, (len(atoms), 3))))
-    model = untrained_model(frames, LearningSettings(), None, 0, None, False, "native", "cpu")
+    model = untrained_model(
+        frames, LearningSettings(), None, "off", 0, None, False, "native", "cpu"
+    )
     started = time.perf_counter()
     (evaluator := Evaluator(model, "native")).predict(atoms)
     first = time.perf_counter() - started

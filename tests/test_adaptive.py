@@ -109,6 +109,7 @@ def test_no_other_model_is_overwritten(adaptive, model_file, tmp_path):
         adaptive()
 
 
+@pytest.mark.slow
 def test_water_is_learned_from_nothing_against_real_pyscf(tmp_path):
     molecule("H2O").write(tmp_path / "water.xyz")
     level = {"xc": "pbe", "basis": "sto-3g", "grid_level": 1}

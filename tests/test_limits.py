@@ -34,6 +34,7 @@ def test_no_call_starts_that_cannot_finish_in_time(md):
     assert summary.status == "stopped" and "allow more time" in summary.reason
 
 
+@pytest.mark.slow
 def test_a_hung_reference_is_abandoned_when_the_time_is_up(md, tmp_path):
     summary = md(reference=counting(seconds=3600), minutes=0.05, **EVERY_STEP)
     assert summary.status == "stopped" and "the time is up" in summary.reason

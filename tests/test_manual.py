@@ -35,6 +35,7 @@ def test_the_readme_and_the_results_that_follow_its_run(data_file, unseen_file):
         assert Path(written).exists()
 
 
+@pytest.mark.slow
 def test_the_tutorial_of_a_molecule():
     follow("docs/tutorial-molecule.md")
     assert len(ase.io.read("runs/nh3-production/trajectory.xyz", ":")) == 4

@@ -153,6 +153,7 @@ def test_the_folder_of_another_system_is_named_as_that(md, tmp_path):
         md(structure=tmp_path / "water.xyz", model=None, reference="xtb")
 
 
+@pytest.mark.slow
 def test_a_learning_run_survives_kills(tmp_path):
     ase.io.write(tmp_path / "start.xyz", cluster(spread=0.03))
     (tmp_path / "quick.yaml").write_text("learning: {steps: 20, batch_atoms: 13}\n")

@@ -195,7 +195,8 @@ def test_the_report_shows_regions_in_their_box(run):
     )
 
 
-def test_a_doubt_that_stays_stops_the_run_which_then_resumes(run, tmp_path):
+@pytest.mark.slow
+def test_an_uncertainty_that_stays_stops_the_run_which_then_resumes(run, tmp_path):
     run = shutil.copytree(run, tmp_path / "run")
     settings = {"steps": 102, "learning": {"steps": 1, "rate": 1e-6}}
     summary = nnp_uq.run_md(

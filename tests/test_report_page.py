@@ -174,6 +174,7 @@ def test_every_point_of_a_running_run_leads_to_its_frame_or_names_another(md, tm
         )
 
 
+@pytest.mark.slow
 def test_an_atom_deep_inside_ten_thousand_is_laid_open(md, tmp_path, report_of):
     atoms = bulk("Cu", a=3.75, cubic=True).repeat((14, 14, 13))
     atoms.symbols[::4] = "Au"
@@ -193,6 +194,7 @@ def test_an_atom_deep_inside_ten_thousand_is_laid_open(md, tmp_path, report_of):
         assert np.abs(report.assert_fits_with_mark_on(atom) - cut).mean() > 0.005
 
 
+@pytest.mark.slow
 def test_a_tumbling_molecule_fits_and_its_atoms_are_marked_as_asked(
     model_file, tmp_path, report_of
 ):

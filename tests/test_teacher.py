@@ -118,6 +118,7 @@ def test_a_model_teaches_in_rounds(model_file, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_kill_loses_no_label_of_either_kind(run, tmp_path):
     run = shutil.copytree(run, tmp_path / "run")
     stores = run / "labels.db", run / "labels-teacher.db"

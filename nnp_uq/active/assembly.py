@@ -15,9 +15,9 @@ from nnp_uq.active.loop import Loop
 from nnp_uq.active.policy import Policy
 from nnp_uq.active.regions.cutter import RegionSettings
 from nnp_uq.active.regions.scope import scope_for
+from nnp_uq.active.settings import LearningSettings
 from nnp_uq.active.source import Source
 from nnp_uq.active.teacher import Teacher
-from nnp_uq.active.update import LearningSettings
 from nnp_uq.active.verification import Import
 from nnp_uq.data.store import teachers_file
 from nnp_uq.errors import InputError

@@ -13,7 +13,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nnp_uq.active.first_labels import FIRST_LABELS
-from nnp_uq.active.update import LearningSettings, Updater, trusting, untrained_model
+from nnp_uq.active.settings import LearningSettings
+from nnp_uq.active.untrained import untrained_model
+from nnp_uq.active.update import Updater, trusting
 from nnp_uq.active.verification import Import, verified, with_replay
 from nnp_uq.backends.evaluator import Evaluator, check_options
 from nnp_uq.backends.programs import BackendName

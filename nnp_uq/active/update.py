@@ -9,19 +9,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field
 
+from nnp_uq.active.settings import LearningSettings
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
-from nnp_uq.data.level import Level
 from nnp_uq.data.records import Region
 from nnp_uq.errors import TrainingError
-from nnp_uq.model.architecture import PRESETS, Preset
-from nnp_uq.model.coulomb import LongRange
-from nnp_uq.model.estimators import CountedEvidence
 from nnp_uq.model.model import Model
-from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.potential import Potential
 from nnp_uq.model.spacing import Spacing
 from nnp_uq.training.batches import Example, shuffled, take, to_examples
@@ -30,9 +25,8 @@ from nnp_uq.training.gradients import GradientSource
 from nnp_uq.training.long_range import having_learned, is_refit_due, with_coulomb
 from nnp_uq.training.preparation import with_fitted_offsets
 from nnp_uq.training.scoring import calibrated, for_elements, name_of, score, with_evidence
-from nnp_uq.training.settings import OptimiserSettings
 from nnp_uq.training.split import choose_replay, spread
-from nnp_uq.training.trainer import Trainer, new_correction, new_potential
+from nnp_uq.training.trainer import Trainer
 from nnp_uq.uncertainty.calibration import Score
 
 log = logging.getLogger(__name__)
@@ -63,45 +57,6 @@ _ATTEMPTS, _CAUTION, _RECOVERY = 3, 0.3, 1.3
 # The full rate would undo a long training. Such a model starts at this share of it, and goes
 # back towards it while its held-out error is above the lowest so far.
 _GENTLE = 0.1
-
-
-class LearningSettings(OptimiserSettings):
-    steps: int = Field(280, ge=1)  # per update
-    rate: float = Field(8e-3, gt=0)
-    weight_decay: float = Field(0.005, ge=0)
-    batch_atoms: int = Field(27, ge=1)
-    # In a batch of one or two frames, a larger energy term drowns the forces' gradient.
-    energy_weight: float = Field(0.05, ge=0)
-    replay_frames: int = Field(512, ge=2)
-    preset: Preset = "default"  # of a model started from nothing
-
-
-def untrained_model(
-    frames: Sequence[Frame],
-    settings: LearningSettings,
-    level: Level,
-    long_range: LongRange,
-    seed: int,
-    start: Model | None,
-    is_taught: bool,
-    backend: BackendName,
-    device: str,
-) -> Model:
-    """`start` is a taught model's base. Of any other, only the networks' weights are taken."""
-    elements, base = elements_of(frames), start if is_taught else None
-    if start is not None and base is None:
-        members = start.members
-    else:
-        members = [new_potential(PRESETS[settings.preset], frames, seed)]
-        if base is not None:
-            residuals = Evaluator(base, backend, device).residuals(frames)
-            members = [new_correction(base.members[0], residuals, seed)]
-        assert isinstance(members[0].estimator, CountedEvidence)
-        members[0].estimator.guess_head()
-    members = [for_elements(member, elements) for member in members]
-    model = Model(members, elements, Offsets(), level=level, base=base, long_range=long_range)
-    model = with_coulomb(model, frames)
-    return with_fitted_offsets(model, frames, start is not base, backend, device)
 
 
 def trusting(evaluator: Evaluator, frames: Sequence[Frame]) -> Model:
@@ -225,7 +180,7 @@ class Updater:
         random = np.random.default_rng([self.seed, start.history.updates])
         for _ in range(_ATTEMPTS):
             try:
-                after = self._learn(start, new, before, random)
+                after = self._learn(start, new, before, random, is_refit)
             except TrainingError:
                 if not known:
                     raise
@@ -247,7 +202,12 @@ class Updater:
             self._rate = min(max(self._rate / _RECOVERY, _GENTLE * full), self._rate * _RECOVERY)
 
     def _learn(
-        self, model: Model, new: Sequence[Frame], before: Errors, random: np.random.Generator
+        self,
+        model: Model,
+        new: Sequence[Frame],
+        before: Errors,
+        random: np.random.Generator,
+        is_refit: bool,
     ) -> Errors:
         self.evaluator.use(model)
         self._trainers = self._ready(model)
@@ -257,8 +217,8 @@ class Updater:
             is_learned = errors.new < _LEARNED * max(errors.old, errors.held_out)
             if not old or (is_learned and not errors.is_worse_than(before)):
                 break
-        fresh, old = ([each.for_energy() for each in part] for part in (fresh, old))
-        if old and not errors.is_worse_than(before) and self._lacks_energy(model, new):
+        if is_refit and old and not errors.is_worse_than(before) and self._lacks_energy(model, new):
+            fresh, old = ([each.for_energy() for each in part] for part in (fresh, old))
             learned = self.evaluator.model
             if not (after := self._round(model, new, fresh, old, random)).is_worse_than(before):
                 return after

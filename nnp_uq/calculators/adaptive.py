@@ -13,7 +13,7 @@ from nnp_uq.active.checks import CheckPlan
 from nnp_uq.active.learner import Options
 from nnp_uq.active.policy import Policy
 from nnp_uq.active.regions.cutter import RegionSettings
-from nnp_uq.active.update import LearningSettings
+from nnp_uq.active.settings import LearningSettings
 from nnp_uq.active.verification import Import
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.calculators.hand_off import HandOffCalculator

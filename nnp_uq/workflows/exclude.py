@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnp_uq.active.learner import Learner, Options
+from nnp_uq.active.settings import LearningSettings
 from nnp_uq.active.store_index import StoreIndex
-from nnp_uq.active.update import LearningSettings
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.records import Label
 from nnp_uq.data.store import LabelStore, is_database, teachers_file

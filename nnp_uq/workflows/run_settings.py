@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from nnp_uq.active.regions.cutter import RegionSettings
-from nnp_uq.active.update import LearningSettings
+from nnp_uq.active.settings import LearningSettings
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.source import ReadSettings
 from nnp_uq.dynamics.settings import DynamicsSettings
