@@ -12,12 +12,17 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from tblite.ase import TBLite
 
 import nnp_uq
+from nnp_uq.backends.coulomb.evaluator import CoulombEvaluator
+from nnp_uq.backends.coulomb.field import Field
 from nnp_uq.calculators import AdaptiveCalculator, NNPCalculator
+from nnp_uq.data.frames import Frame
 from nnp_uq.data.labels import read_frames
 from nnp_uq.data.source import ReadSettings
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
+from nnp_uq.model.fragments import Fragment, KnownFragments
+from nnp_uq.training.charges.fitting import fitted_coulomb
 from tests.inputs.rigid_ions import RigidIons
 from tests.runs import RELEASED
 from tests.systems import cluster, labelled, salt
@@ -208,3 +213,35 @@ def test_charges_that_the_labels_cannot_fix_make_a_larger_cell_uncertain(tmp_pat
         for each in (model, replace(model, coulomb=None))
     )
     assert blind < np.linalg.norm(errors) < stated
+
+
+def test_a_label_with_a_fragment_in_sight_does_not_vouch_for_it_out_of_sight():
+    chloride = np.array([17])
+    near, far = (Fragment(chloride, -1, -1.0, is_apart) for is_apart in (False, True))
+    known = KnownFragments().including([near])
+    assert known.error(near, 6) == 0 and known.error(far, 6) > 0.1
+    assert known.including([far]).error(far, 6) == 0
+
+
+def waters(seed):
+    random, cluster = np.random.default_rng(seed), Atoms()
+    for site in np.ndindex(3, 3, 2):
+        (one := molecule("H2O")).euler_rotate(*random.uniform(0, 360, 3))
+        one.translate(3.4 * np.array(site) + random.normal(0, 0.1, 3))
+        cluster += one
+    return cluster
+
+
+def test_a_clusters_forces_overrule_dipoles_of_other_charges_despite_a_collision():
+    """GFN1 reports the dipoles of charges that are half as large again as those in its energy."""
+    frames = []
+    for seed in range(8):
+        charges = np.where((atoms := waters(seed)).numbers == 8, -0.7, 0.35)
+        table = np.zeros((len(atoms), 13))
+        Field().potentials(atoms.positions, charges, np.zeros((0, 3)), table)
+        table[:2, 1] += (seed == 0) * np.array([60, -60])
+        dipole = 1.5 * charges @ atoms.positions
+        frames.append(Frame(atoms, 0.0, table[:, 1:4], dipole=dipole))
+    term = fitted_coulomb(frames, 5.0)
+    found = CoulombEvaluator(term).table(frames[-1].pairs(5.0), [atoms])[1]
+    assert found[atoms.numbers == 8].mean() == pytest.approx(-0.7, abs=0.07)
