@@ -223,7 +223,7 @@ def test_a_label_with_a_fragment_in_sight_does_not_vouch_for_it_out_of_sight():
     assert known.including([far]).error(far, 6) == 0
 
 
-def waters(seed):
+def water_cluster(seed):
     random, cluster = np.random.default_rng(seed), Atoms()
     for site in np.ndindex(3, 3, 2):
         (one := molecule("H2O")).euler_rotate(*random.uniform(0, 360, 3))
@@ -236,7 +236,7 @@ def test_a_clusters_forces_overrule_dipoles_of_other_charges_despite_a_collision
     """GFN1 reports the dipoles of charges that are half as large again as those in its energy."""
     frames = []
     for seed in range(8):
-        charges = np.where((atoms := waters(seed)).numbers == 8, -0.7, 0.35)
+        charges = np.where((atoms := water_cluster(seed)).numbers == 8, -0.7, 0.35)
         table = np.zeros((len(atoms), 13))
         Field().potentials(atoms.positions, charges, np.zeros((0, 3)), table)
         table[:2, 1] += (seed == 0) * np.array([60, -60])
