@@ -136,7 +136,7 @@ def _rows(blank: Coulomb, ions: np.ndarray, frames: Sequence[Frame]) -> Rows:
         rows = np.concatenate([*columns, slopes[:0]])
         values = np.concatenate([*wanted, np.empty(0)])
         gram, overlaps = gram + rows.T @ rows, overlaps + values @ rows
-        squares, count = squares + values @ values, count + len(values)
+        squares, count = squares + float(values @ values), count + len(values)
     joined_targets = np.concatenate([*targets, np.empty((3, 0))], 1)
     sums = gram, overlaps, squares, count
     return Rows(*sums, np.concatenate([*dipoles, slopes[:0]]), joined_targets)
