@@ -3,6 +3,7 @@
 import numpy as np
 
 from nnp_uq.backends.coulomb.transfer_kernels import connect
+from nnp_uq.data.frames import Frame
 from nnp_uq.data.pairs import Pairs
 from nnp_uq.model.coulomb import Coulomb
 from nnp_uq.model.fragments import Fragment
@@ -19,6 +20,11 @@ def roots_of(pairs: Pairs, reach: float) -> np.ndarray:
 def members_of(roots: np.ndarray) -> list[np.ndarray]:
     order = np.argsort(roots, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(roots[order])) + 1)
+
+
+def fragments_of(frame: Frame, cutoff: float) -> list[np.ndarray]:
+    """The atoms of each part that has no neighbour in another."""
+    return members_of(roots_of(frame.pairs(cutoff), cutoff))
 
 
 def hiddenness(pairs: Pairs, roots: np.ndarray, cutoff: float, count: int) -> np.ndarray:

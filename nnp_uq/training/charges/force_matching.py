@@ -12,7 +12,7 @@ from ase.data import covalent_radii
 from scipy.optimize import minimize
 
 from nnp_uq.backends.coulomb.evaluator import CoulombEvaluator
-from nnp_uq.backends.coulomb.separation import members_of, roots_of
+from nnp_uq.backends.coulomb.separation import fragments_of
 from nnp_uq.backends.inference import FORCES
 from nnp_uq.data.elements import ELECTRONEGATIVITIES, NON_METALS, has_metal
 from nnp_uq.data.frames import Frame, elements_of
@@ -34,12 +34,8 @@ def reaches_far(frame: Frame, cutoff: float) -> bool:
     """Whether its forces can tell charges from what a network with that cutoff sees."""
     if frame.forces is None:
         return False
-    fragments = _fragments(frame, cutoff)
+    fragments = fragments_of(frame, cutoff)
     return _is_wide(frame, fragments, cutoff) or (len(fragments) > 1 and frame.dipole is None)
-
-
-def _fragments(frame: Frame, cutoff: float) -> list[np.ndarray]:
-    return members_of(roots_of(frame.pairs(cutoff), cutoff))
 
 
 def _is_wide(frame: Frame, fragments: list[np.ndarray], cutoff: float) -> bool:
@@ -129,7 +125,7 @@ class _Misfit:
         largest = np.array([np.abs(each).max() for each in np.split(labels, ends)]) + _LEAST_NOISE
         weights = np.minimum(np.median(largest) / largest, 1) ** 2
         for frame, rows, weight in zip(frames, np.split(both, ends), weights, strict=True):
-            pairs, fragments = frame.pairs(term.cutoff), _fragments(frame, term.cutoff)
+            pairs, fragments = frame.pairs(term.cutoff), fragments_of(frame, term.cutoff)
             totals += [rows.reshape(len(frame), 3, -1)[each].sum(0) for each in fragments[1:]]
             if _is_wide(frame, fragments, term.cutoff):
                 kinds = term.kinds[pairs.numbers]

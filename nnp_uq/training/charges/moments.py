@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from nnp_uq.backends.coulomb.charges import Transfers
-from nnp_uq.backends.coulomb.separation import members_of, roots_of
+from nnp_uq.backends.coulomb.separation import fragments_of
 from nnp_uq.backends.evaluator import in_batches
 from nnp_uq.data.elements import has_metal
 from nnp_uq.data.frames import Frame, elements_of
@@ -124,7 +124,7 @@ def _rows(blank: Coulomb, ions: np.ndarray, frames: Sequence[Frame]) -> Rows:
             if frame.charges is not None:
                 columns.append(_CHARGE_WEIGHT * slopes)
                 wanted.append(_CHARGE_WEIGHT * (frame.charges - total / len(atoms)))
-                for own in members_of(roots_of(frame.pairs(blank.cutoff), blank.cutoff))[1:]:
+                for own in fragments_of(frame, blank.cutoff)[1:]:
                     charge = fragment_charge(frame.charges[own])
                     weight = _WHOLE_WEIGHT if charge == round(charge) else 1 / _LEVER
                     columns.append(weight * slopes[own].sum(0, keepdims=True))
@@ -151,7 +151,7 @@ def dipole_rows(frame: Frame, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
     atoms, total = frame.atoms, frame.charge
     nuclear = np.average(atoms.positions, 0, atoms.numbers)
     dipoles = frame.dipole + total * np.array([0 * nuclear, atoms.get_center_of_mass(), nuclear])
-    fragments, centres = members_of(roots_of(frame.pairs(cutoff), cutoff)), 0 * atoms.positions
+    fragments, centres = fragments_of(frame, cutoff), 0 * atoms.positions
     for own in fragments:
         centres[own] = atoms.positions[own].mean(0)
     if frame.charges is not None and len(fragments) > 1:
