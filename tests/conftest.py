@@ -20,7 +20,8 @@ from nnp_uq.cli.app import main
 from nnp_uq.model.file import load_model, save_model
 from nnp_uq.reference.levels import level_of
 from tests.inputs.rigid_ions import RigidIons
-from tests.systems import CountingEMT, cluster, data_set, labelled, salt, with_charges
+from tests.models import with_charges
+from tests.systems import CountingEMT, cluster, data_set, labelled, salt
 
 settings.register_profile("quick", max_examples=20, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -13,8 +13,9 @@ import nnp_uq
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.formats import FORMAT_VERSION
 from nnp_uq.model.file import load_model, save_model
+from tests.models import with_charges
 from tests.runs import RELEASED
-from tests.systems import TINY, crystal, data_set, with_charges
+from tests.systems import TINY, crystal, data_set
 
 QUICK = {"steps": 30, "architecture": TINY, "replay_frames": 6, "backend": "eager"}
 RUN = {"structure": "start.xyz", "model": "counted.nnp", "reference": "emt", "interval": 1}

@@ -1,11 +1,13 @@
-"""Structures and labels for the tests. EMT and PySCF label them on the spot."""
+"""Structures and labels for the tests. EMT and PySCF label them on the spot.
+
+Workers import this within a label's time limit, so it must not import torch.
+"""
 
 import json
 import os
 import signal
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +18,6 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.cluster import Icosahedron
 
 from nnp_uq.data.store import fingerprint
-from nnp_uq.model.coulomb import Coulomb
-from nnp_uq.model.fragments import KnownFragments
-from nnp_uq.training.charges.kinds import kinds_of
 
 TINY = {"channels": 4, "hidden": 8, "radial_hidden": 4, "degrees": (2, 1), "cutoff": 4.0}
 
@@ -66,17 +65,6 @@ def labelled(atoms, reference=None):
         results["stress"] = atoms.get_stress()
     atoms.calc = SinglePointCalculator(atoms, **results)
     return atoms
-
-
-def with_charges(model):
-    """A model of copper and gold, with ions and with charges that follow the geometry."""
-    blank = Coulomb.uncharged(model.shape.cutoff, kinds_of([29, 79]))
-    term = blank.with_weights(np.random.default_rng(0).normal(0, 0.01, len(blank.weights)))
-    ions = 0.3 * (np.arange(len(term.ions)) == 29)
-    neutral = KnownFragments().including((np.array([z]), 0, 0.0, True) for z in (29, 79))
-    own = {"by_distance": term.by_distance - term.by_distance.swapaxes(0, 1), "ions": ions}
-    term = replace(term, **own, is_determined=True, fragments=neutral, relative_error=0.1)
-    return replace(model, coulomb=term, long_range="on")
 
 
 def data_set(count, first_seed=0, spread=0.08):

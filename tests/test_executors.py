@@ -45,7 +45,7 @@ def test_failed_hung_and_crashed_labels_are_skipped(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
     witness = Witness(tmp_path)
     pool = write_pool(tmp_path, 7, [0, TroubledEMT.FAIL, TroubledEMT.HANG, TroubledEMT.CRASH])
-    result = nnp_uq.label(pool, "l.db", str(witness.reference), workers=2, label_minutes=0.05)
+    result = nnp_uq.label(pool, "l.db", str(witness.reference), workers=2, label_minutes=0.15)
     assert result.computed == 4 and sorted(stored(result.store)) == sorted(witness.geometries())
     assert "no licence" in result.failed[1] and "hang" in result.failed[2]
     assert "died" in result.failed[3]
