@@ -2,8 +2,8 @@
 
 python -m benchmarks.teacher DATA NAME...   runs are cached
 
-A name is a run of `tolerance`, such as ethanol-0, or useless, pyscf, gpaw, two-levels, pretrained
-or speed.
+A name is a run of `tolerance`, such as ethanol-0, or useless, pyscf, small-basis-0 to 2, gpaw,
+two-levels, pretrained or speed.
 """
 
 import sys
@@ -29,23 +29,28 @@ def beside_the_checks(summary):
 
 
 def taught(data, run, teacher="gfn1"):
-    folders = [tolerance.finished(data, run), tolerance.finished(data, run, teacher)]
-    alone, helped = map(nnp_uq.inspect, folders)
-    scores = tolerance.scores_of(folders[1])
-    row = [run, *map(beside_the_checks, (alone, helped)), helped["teacher_calls"]]
+    summary = nnp_uq.inspect(folder := tolerance.finished(data, run, teacher))
+    scores = tolerance.scores_of(folder)
+    row = [run, beside_the_checks(summary), summary["teacher_calls"], way_of(folder)]
     row += [f"{tolerance.truths_of(scores)[2]:.2%}", f"{scores[:, 2].max():.2f}"]
-    headings = ["run", "calls alone", "taught", "the teacher's", "over the tolerance", "worst"]
+    headings = ["run", "calls", "the teacher's", "way", "over the tolerance", "worst"]
     common.print_table(headings, [row])
+
+
+def way_of(folder):
+    model = load_model(folder / "model.nnp")
+    return "corrected" if model.base else "fine-tuned" if model.history.is_fine_tuned else "alone"
 
 
 def useless(data):
     taught(data, "ethanol-0", {"calculator": "ase.calculators.lj.LennardJones"})
 
 
-def pyscf(data):
-    folder, start = CACHE / "ethanol-pyscf-taught", systems.start_file("ethanol", data)
-    settings = systems.SETTINGS["ethanol"] | {"reference": "pbe/def2-svp", "teacher": "xtb"}
-    summary = nnp_uq.run_md(folder, structure=start, **settings)
+def against_pyscf(data, basis, seed):
+    folder, start = CACHE / f"ethanol-{basis}-{seed}", systems.start_file("ethanol", data)
+    settings = systems.SETTINGS["ethanol"] | {"reference": f"pbe/{basis}", "teacher": "xtb"}
+    summary = nnp_uq.run_md(folder, structure=start, seed=seed, **settings)
+    print(summary.reference_calls - summary.spot_checks, "calls:", way_of(folder))
     # Consecutive steps, so that each starts from the last one's density.
     steps = systems.reference_dynamics(start, settings | {"steps": 4}, 1)
     next(steps).get_forces()
@@ -55,7 +60,7 @@ def pyscf(data):
         summary.calls, summary.teacher_calls, summary.seconds, f"{alone:.2f} s a step: {ratio:.0f}x"
     )
     print(summary.accuracy, flush=True)
-    print(nnp_uq.audit(folder, checks=100 - nnp_uq.inspect(folder)["audit_calls"]))
+    print(nnp_uq.audit(folder, checks=100 - nnp_uq.inspect(folder)["audit_calls"]), flush=True)
 
 
 def gpaw(data):
@@ -68,7 +73,14 @@ def gpaw(data):
     settings |= {"steps": 2000, "temperature": 1500, "timestep": 2}
     for name, teacher in (("taught", READY / "sevennet.yaml"), ("alone", None)):
         summary = nnp_uq.run_md(CACHE / f"silicon-8-{name}", teacher=teacher, **settings)
-        print(name, summary.calls, summary.teacher_calls, summary.seconds, flush=True)
+        print(
+            name,
+            way_of(CACHE / f"silicon-8-{name}"),
+            summary.calls,
+            summary.teacher_calls,
+            summary.seconds,
+            flush=True,
+        )
 
 
 def two_levels(data):
@@ -109,7 +121,9 @@ def speed(data):
 if __name__ == "__main__":
     named = {
         each.__name__.replace("_", "-"): each
-        for each in (useless, pyscf, gpaw, two_levels, pretrained, speed)
+        for each in (useless, gpaw, two_levels, pretrained, speed)
     }
+    named["pyscf"] = partial(against_pyscf, basis="def2-svp", seed=0)
+    named |= {f"small-basis-{n}": partial(against_pyscf, basis="6-31g", seed=n) for n in range(3)}
     for name in sys.argv[2:]:
         named.get(name, partial(taught, run=name))(Path(sys.argv[1]))

@@ -33,7 +33,12 @@ def finished(data, run, teacher=None):
     suffix = "" if teacher is None else "-taught" if isinstance(teacher, str) else "-misled"
     folder, start = CACHE / f"{run}{suffix}", systems.start_file(name, data)
     if not folder.exists() or nnp_uq.inspect(folder)["status"] != "finished":
-        settings = {"interval": 1, "seed": int(seed), "backend": "native", "teacher": teacher}
+        settings = {
+            "interval": 5 if teacher else 1,
+            "seed": int(seed),
+            "backend": "native",
+            "teacher": teacher,
+        }
         nnp_uq.run_md(folder, structure=start, **systems.SETTINGS[name], **settings)
     return folder
 

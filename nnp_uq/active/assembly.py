@@ -43,7 +43,7 @@ class Recipe(NamedTuple):
     regions: RegionSettings = RegionSettings()
     state: tuple[int | None, int | None] = (None, None)  # the charge and spin that were asked for
     label_minutes: float | None = None
-    kelvin: float | None = None  # at which a teacher explores
+    kelvin: float | None = None  # at which a teacher explores, and the model looks ahead
     long_range: LongRange = "auto"
 
     def loop(self, policy: Policy | None = None) -> Loop:
@@ -54,15 +54,15 @@ class Recipe(NamedTuple):
         source = Source(self.labels, self._caller(self.reference))
         reference = Fidelity(source, self._learner(self.output, self.imports, False), policy, scope)
         if self.teacher is None:
-            return Loop(reference)
+            return Loop(reference, kelvin=self.kelvin)
         if self.model and load_model(self.model).base is None:
             log.warning("%s has learned the reference directly: no teacher is asked", self.model)
-            return Loop(reference)
+            return Loop(reference, kelvin=self.kelvin)
         source = Source(teachers_file(self.labels), self._caller(self.teacher))
         base = self._learner(teachers_file(self.output), (), is_base=True)
         teacher = Teacher(source, base, scope, self.kelvin)
         teacher.policy.follow(policy)
-        return Loop(reference, teacher)
+        return Loop(reference, teacher, self.kelvin)
 
     def _caller(self, method: Reference | BaseCalculator) -> Caller:
         # A region has a state of its own, and a teacher may be deaf to any.

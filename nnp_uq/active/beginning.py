@@ -2,36 +2,24 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
-from typing import Any
 
 from ase import Atoms
-from ase.calculators.calculator import Calculator
 
+from nnp_uq.active.exploring import explored
 from nnp_uq.active.fidelity import Fidelity
 from nnp_uq.active.first_labels import FIRST_LABELS
 from nnp_uq.active.source import Source
 from nnp_uq.active.teacher import Teacher
+from nnp_uq.active.trial_run import Forces
 from nnp_uq.active.vetting import Absurd, or_raise
-from nnp_uq.backends.prediction import Prediction
-from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Query
-from nnp_uq.data.structures import without_momenta
-from nnp_uq.dynamics.integrators import Dynamics
-from nnp_uq.dynamics.settings import DynamicsSettings, fitting_timestep
-from nnp_uq.errors import BlowUp
 from nnp_uq.executors.child import Failure
+from nnp_uq.training.split import spread
 
 log = logging.getLogger(__name__)
 
 _FIRST_TAUGHT_LABELS = 10  # One makes a correction, and nine calibrate it.
-_ROOM_TEMPERATURE = 300.0
-# A short exploration has to reach what a long run will, and its forces need only be plausible.
-_HOTTER, _ROUGH_TOLERANCE = 1.6, 0.6
-_STEPS, _INTERVAL, _FRICTION = 2400, 20, 0.01  # the last for each step
-
-TeachersStep = Callable[[Atoms], Frame | Prediction]
 
 
 def start_from_nothing(
@@ -62,46 +50,18 @@ def taught_first_labels(
     teacher: Teacher,
     atoms: Atoms,
     rattled: Iterator[Query],
-    step: TeachersStep,
+    step: Forces,
 ) -> None:
     """Have the reference label what the teacher explores or, of a box, rattled regions."""
     if (count := _FIRST_TAUGHT_LABELS - reference.source.index.rows) <= 0:
         return
     queries = islice(rattled, count)
-    if (scope := reference.scope.of(atoms)).is_whole:
+    if reference.scope.of(atoms).is_whole:
         log.info("The teacher explores, to choose the reference's first structures")
-        frames = _explored(teacher, atoms, step)
-        picks = scope.picks(teacher.evaluator, frames, count) if frames else []
+        # Evenly spaced frames teach more than the most uncertain ones.
+        picks = spread(explored(teacher, atoms, step), count)
         queries = islice((Query(each, "explored") for each in picks), count)
     _try_to_label(reference.source, list(queries))
-
-
-def _explored(teacher: Teacher, start: Atoms, step: TeachersStep) -> list[Frame]:
-    """Frames of a short, heated run on the base, which learns as it goes."""
-    kelvin = teacher.kelvin or start.get_temperature() or _ROOM_TEMPERATURE
-    atoms, timestep, frames = without_momenta(start), fitting_timestep(start), []
-    atoms.calc = _OnBase(step)
-    settings = DynamicsSettings(
-        steps=_STEPS, temperature=_HOTTER * kelvin, timestep=timestep, friction=_FRICTION / timestep
-    )
-    teacher.policy.aim_at(_ROUGH_TOLERANCE)  # until it is next consulted
-    with teacher.forgiven(), suppress(BlowUp):
-        for number in Dynamics(atoms, settings, teacher.learner.seed).steps():
-            if number and number % _INTERVAL == 0:
-                frames.append(Frame(without_momenta(atoms)))
-    return frames
-
-
-class _OnBase(Calculator):
-    implemented_properties = ["energy", "forces"]  # noqa: RUF012
-
-    def __init__(self, step: TeachersStep) -> None:
-        super().__init__()
-        self._step = step
-
-    def calculate(self, atoms: Any = None, *arguments: Any) -> None:
-        super().calculate(atoms)
-        self.results = self._step(without_momenta(atoms)).results()
 
 
 def _try_to_label(source: Source, queries: Sequence[Query]) -> None:

@@ -121,7 +121,11 @@ class Fidelity:
         """The labels in use that follow the last one which the model has learned."""
         self.source.index.read()
         store, model = self.source.index.store, self.model
-        rows = store.labels(after=store.first_row_of(model.history.last_label if model else None))
+        return self.labels(store.first_row_of(model.history.last_label if model else None))
+
+    def labels(self, after: int = 0) -> list[Label]:
+        """Those in use, after that row."""
+        rows = self.source.index.store.labels(after=after)
         return [each for each in rows if each.is_in_use and each.query.purpose != "check"]
 
     def learn(self) -> None:

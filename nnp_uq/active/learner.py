@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from nnp_uq.active.fine_tuning import better_fine_tuned
 from nnp_uq.active.first_labels import FIRST_LABELS
 from nnp_uq.active.settings import LearningSettings
 from nnp_uq.active.untrained import untrained_model
@@ -227,6 +228,14 @@ class Learner:
             mark = {"last_label": fingerprint(frames[-1].atoms)} if marks else {}
             self._keep(replace(model, history=model.history.model_copy(update=mark)))
 
+    def choose_way(self, labels: Sequence[Label]) -> None:
+        """Go on with the base, fine-tuned on these labels, if that beats the correction."""
+        assert self.model is not None and self.settings is not None
+        with self._timed():
+            hardware = self._options[:2]
+            if model := better_fine_tuned(self.model, labels, self.settings, self.seed, hardware):
+                self._keep(model)
+
     def forget(self, store: LabelStore) -> None:
         """Mend the model, if it has learned a label that the store has taken out of use."""
         if (model := self.model) is None:
@@ -274,6 +283,8 @@ class Learner:
         self._stamp = self._stamp_now()
 
     def _use(self, model: Model) -> None:
+        if self.model and self.model.base and model.base is None:  # It has been fine-tuned.
+            self.evaluator = self._updater = self.base = None
         if self.evaluator is None:
             self.evaluator = Evaluator(model, *self._options)
         else:

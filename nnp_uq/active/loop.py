@@ -16,7 +16,9 @@ from ase import Atoms
 from nnp_uq.active.beginning import start_from_nothing, taught_first_labels
 from nnp_uq.active.checks import lot
 from nnp_uq.active.fidelity import Fidelity
+from nnp_uq.active.fine_tuning import is_contest_due
 from nnp_uq.active.policy import Decision
+from nnp_uq.active.scouting import is_crowded, scout
 from nnp_uq.active.source import Source
 from nnp_uq.active.teacher import Teacher
 from nnp_uq.backends.prediction import Prediction
@@ -24,6 +26,7 @@ from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Label, Purpose, Query
 from nnp_uq.data.rows import fingerprint
 from nnp_uq.errors import InputError
+from nnp_uq.model.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +40,13 @@ class Step(NamedTuple):
 
 
 class Loop:
-    def __init__(self, reference: Fidelity, teacher: Teacher | None = None) -> None:
-        self.reference, self.teacher = reference, teacher
+    """`kelvin` is the run's highest temperature, if it has one."""
+
+    def __init__(
+        self, reference: Fidelity, teacher: Teacher | None = None, kelvin: float | None = None
+    ) -> None:
+        self.reference, self.teacher, self._kelvin = reference, teacher, kelvin
+        self._former: Teacher | None = None  # whose time still counts
 
     def step(self, atoms: Atoms, number: int, purpose: Purpose | None = None) -> Step:
         """The model where it can be trusted; the reference where it cannot, or for a purpose."""
@@ -71,6 +79,16 @@ class Loop:
                 raise InputError("the box is too uncertain, and regions help only by learning")
             if fidelity.verify():  # That may have moved the model's zero of energy.
                 prediction = fidelity.predict(atoms)
+            may_wait = fidelity is self.reference and scope.is_whole and not is_labelled
+            may_wait = may_wait and prediction is not None and is_crowded(fidelity, atoms, decision)
+            if (
+                may_wait
+                and not handed_off
+                and scout(fidelity, atoms, number, self._kelvin, self.learn)
+            ):
+                handed_off = "ahead"
+                prediction, jump = _renewed(fidelity, atoms, prediction, jump)
+                continue
             queries = queries_for(decision, prediction, fidelity.evaluator)
             labels = source.label_all(list(map(fidelity.with_forecast, queries)))
             self._learn(fidelity)
@@ -91,7 +109,7 @@ class Loop:
         fidelity.open(atoms)
         teacher = self.teacher if fidelity is self.reference else None
         if teacher and fidelity.model is not None and fidelity.model.base is None:
-            self.dismiss_teacher("the model has learned the reference without one")
+            self._release_teacher()
             teacher = None
         # A teacher is tested before a first model is built on it.
         if fidelity.has_labels_to_learn and not (teacher and fidelity.model is None):
@@ -118,7 +136,25 @@ class Loop:
             if fidelity is self.reference and self.teacher and (new := fidelity.unlearned()):
                 with self.teacher.learner.held((time.monotonic() + deadline) / 2):
                     self.teach([label.query for label in new])
+            before = fidelity.model
             fidelity.learn()
+            if fidelity is self.reference and self.teacher and deadline == math.inf:
+                self._choose_way(before)
+
+    def _choose_way(self, before: Model | None) -> None:
+        reference = self.reference
+        if reference.model is not None and is_contest_due(before, reference.model):
+            reference.learner.choose_way(reference.labels())
+        if reference.model is not None and reference.model.base is None:
+            self._release_teacher()
+
+    def _release_teacher(self) -> None:
+        """A model of one network has no more use for it."""
+        assert self.teacher is not None and self.reference.model is not None
+        if not self.reference.model.history.is_fine_tuned:
+            return self.dismiss_teacher("the model has learned the reference without one")
+        log.info("The base does better fine-tuned than corrected, so the teacher's work is done")
+        self._close_teacher()
 
     def teach(self, queries: Sequence[Query]) -> None:
         """Have the base learn these, so that it errs there by the teacher's error alone."""
@@ -157,8 +193,12 @@ class Loop:
     def dismiss_teacher(self, reason: str) -> None:
         assert self.teacher is not None
         log.warning("The teacher is no help, so the run goes on without it: %s", reason)
+        self._close_teacher()
+
+    def _close_teacher(self) -> None:
+        assert self.teacher is not None
         self.teacher.source.caller.close()
-        self.teacher = None
+        self.teacher, self._former = None, self.teacher
 
     def check(self, structures: Sequence[Frame]) -> None:
         """Refuse what the methods, the model or the stores do not fit. Nothing is written."""
@@ -174,8 +214,9 @@ class Loop:
     def seconds(self) -> dict[str, float]:
         """By what they were spent on."""
         own = {"reference": self.reference.source.seconds}
-        own["training"] = sum(e.learner.seconds for e in (self.reference, self.teacher) if e)
-        return own | ({"teacher": self.teacher.source.seconds} if self.teacher else {})
+        teacher = self.teacher or self._former
+        own["training"] = sum(each.learner.seconds for each in (self.reference, teacher) if each)
+        return own | ({"teacher": teacher.source.seconds} if teacher else {})
 
     def close(self) -> None:
         for source in self.sources:

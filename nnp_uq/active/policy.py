@@ -32,6 +32,7 @@ class Policy:
             raise InputError("give a threshold or a tolerance, not both")
         self.tolerance: float | None = None
         self._fixed, self._steering, self._wait = 0.0, Steering(), 0
+        self.has_scouted = False  # since the last step that was accepted
         if threshold is None:
             self.aim_at(DEFAULT_TOLERANCE if tolerance is None else tolerance)
         else:
@@ -73,7 +74,7 @@ class Policy:
         self._steering.start(uncertainty)
         if not uncertainty <= (threshold := min(self.threshold, ceiling)):
             return Decision("handoff", threshold, wait=self._wait)
-        self._wait += 1
+        self._wait, self.has_scouted = self._wait + 1, False
         purpose: Purpose | None = "spot" if self._checks.draws(step, lot) else None
         return Decision(purpose, threshold, self._checks.chance(step))
 
@@ -81,5 +82,8 @@ class Policy:
         """Take a label's score. An audit's is of an older model, and a rattled copy's far out."""
         if purpose in ("handoff", "spot") and miss is not None:
             self._steering.observe(miss.epistemic, miss.error, wait)
-        if purpose == "handoff":
+        if purpose == "ahead":  # The calibration answers to its miss, and once is enough.
+            self._steering.reach(miss.epistemic if miss else 0.0)
+            self.has_scouted = True
+        if purpose in ("handoff", "ahead"):
             self._wait = 0

@@ -43,6 +43,10 @@ class Steering:
             self._logarithms.append(math.log(max(error / uncertainty, 1.0)))
         self._ratio = self._high_ratio()
 
+    def reach(self, uncertainty: float) -> None:
+        """The calibration has been tested at this uncertainty."""
+        self._scored = max(self._scored, uncertainty)
+
     def threshold(self, tolerance: float) -> float:
         first = 0.0 if self._scored and self._first == math.inf else self._first
         tested = max(first, self._scored, _NEGLIGIBLE * tolerance)

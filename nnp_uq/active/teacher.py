@@ -17,7 +17,7 @@ from nnp_uq.active.source import Source
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.level import Level
-from nnp_uq.data.records import Label, Query
+from nnp_uq.data.records import Label, Purpose, Query
 from nnp_uq.errors import InputError, ReferenceFailed, RegionFailed
 from nnp_uq.reference.levels import level_of, needs_test
 
@@ -59,9 +59,11 @@ class Teacher(Fidelity):
         decision = self.policy.decide(number, uncertainty, 1.0, ceiling)
         return ceiling if decision.purpose else None
 
-    def cover(self, queries: Sequence[Query]) -> None:
+    def cover(self, queries: Sequence[Query], purpose: Purpose = "given") -> None:
         """Label and learn what can be, before a failure is raised."""
-        own = [self.with_forecast(Query(each.atoms, region=each.region)) for each in queries]
+        own = [
+            self.with_forecast(Query(each.atoms, purpose, region=each.region)) for each in queries
+        ]
         results = [result for _, result in self.source.label(own)]
         self.learn()
         for result in results:

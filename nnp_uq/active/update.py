@@ -16,6 +16,7 @@ from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.records import Region
 from nnp_uq.errors import TrainingError
+from nnp_uq.model.estimators import CountedEvidence
 from nnp_uq.model.model import Model
 from nnp_uq.model.potential import Potential
 from nnp_uq.model.spacing import Spacing
@@ -32,7 +33,7 @@ from nnp_uq.uncertainty.calibration import Score
 log = logging.getLogger(__name__)
 
 # Older trials describe a model that no longer exists.
-_TRIALS_KEPT = 20
+TRIALS_KEPT = 20
 _WARM_UP_STEPS = 10
 # With more frames than this the rate falls: a short update cannot settle what a high one stirs up.
 _FEW = 12
@@ -75,6 +76,13 @@ def _with_evidence(evaluator: Evaluator, frames: Sequence[Frame]) -> Model:
     return replace(model, spacing=Spacing.fit(structures, model.elements, model.shape.cutoff))
 
 
+def _stress(evaluator: Evaluator, model: Model, latest: Frame) -> None:
+    """The steps that follow a hand-off are like it, and its label has to do for them."""
+    if isinstance(estimator := model.members[0].estimator, CountedEvidence):
+        (features,) = evaluator.features([latest])
+        estimator.leverage.stress(features, estimator.groups[latest.atoms.numbers])
+
+
 class Errors(NamedTuple):
     """Mean over frames of the RMS force error, in eV/Å."""
 
@@ -100,11 +108,15 @@ class Updater:
     def __init__(
         self, evaluator: Evaluator, settings: LearningSettings, backend: BackendName, seed: int
     ) -> None:
+        self._most_rate = settings.rate
+        if evaluator.model.history.is_fine_tuned:
+            self._most_rate *= _GENTLE
+            settings = settings.model_copy(update={"weight_decay": 0.0})
         self.evaluator, self.settings, self.seed = evaluator, settings, seed
         self._source = GradientSource(evaluator.model.shape, backend, evaluator.device)
         self._backend: BackendName = backend
         self._trainers: list[Trainer] = []
-        self._rate = settings.rate * (_GENTLE if evaluator.model.held_out else 1)
+        self._rate = _GENTLE * settings.rate if evaluator.model.held_out else self._most_rate
         self._least_held_out = self._deadline = math.inf
 
     def scores(self, model: Model, tests: Mapping[Frame, Region | None]) -> list[Score]:
@@ -127,9 +139,12 @@ class Updater:
         start, frames = self._with_elements_of(new), [*before.replay, *new]
         is_adopted = self._improve(start, new)
         # Frames that were not learned are no evidence. Later updates replay them.
-        learned = having_learned(_with_evidence(evaluator, frames), new) if is_adopted else start
+        learned = start
+        if is_adopted:
+            learned = having_learned(_with_evidence(evaluator, frames), new)
+            _stress(evaluator, learned, new[-1])
         evaluator.use(learned)
-        kept = [*before.trials, *trials][-_TRIALS_KEPT:]
+        kept = [*before.trials, *trials][-TRIALS_KEPT:]
         model = calibrated(evaluator, before.held_out, kept)
         counts = {
             "updates": before.history.updates + 1,
@@ -197,7 +212,7 @@ class Updater:
         self._least_held_out = min(self._least_held_out, before.held_out)
         full = self.settings.rate
         if after.held_out <= self._least_held_out:
-            self._rate = min(self._rate * _RECOVERY, full)
+            self._rate = min(self._rate * _RECOVERY, self._most_rate)
         else:
             self._rate = min(max(self._rate / _RECOVERY, _GENTLE * full), self._rate * _RECOVERY)
 

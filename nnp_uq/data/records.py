@@ -17,6 +17,7 @@ Purpose = Literal[
     "rattled",  # a shaken copy of one
     "explored",  # one that a teacher's dynamics reached from there
     "handoff",  # a step that the model was not trusted with
+    "ahead",  # a structure that such a step was heading for
     "spot",  # a step that it was trusted with, drawn at random
     "confirm",  # a geometry at which the user wants the reference's word
     "audit",  # a saved frame, drawn at random afterwards

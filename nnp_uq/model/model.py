@@ -44,6 +44,7 @@ class History(Settings):
     rejected_updates: int = 0  # those of them that left the weights as they were
     ancestor: str | None = None  # SHA-256 of the file that those started from, or "nothing"
     last_label: str | None = None  # fingerprint of the last stored label that it has learned
+    is_fine_tuned: bool = False  # from a teacher's base, which a high rate would make it forget
 
 
 @dataclass(frozen=True, eq=False)

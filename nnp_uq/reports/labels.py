@@ -23,6 +23,7 @@ _KINDS = {
     "rattled": Kind("rattled copy", "rattled copies", "shaken, to teach more than a run shows"),
     "explored": Kind("explored structure", "explored structures", "that the teacher chose"),
     "handoff": Kind("hand-off", "hand-offs", "steps too uncertain to trust", charts.ORANGE),
+    "ahead": Kind("look ahead", "looks ahead", "where an uncertain step was heading", charts.BLUE),
     "spot": Kind("spot check", "spot checks", "trusted steps, drawn at random", charts.GREEN),
     "confirm": Kind("confirmation", "confirmations", "that the script asked for", charts.BLUE),
     "selected": Kind(

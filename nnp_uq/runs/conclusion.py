@@ -14,6 +14,7 @@ PURPOSES = {
     "rattled": "rattled copies",
     "explored": "the teacher's choices",
     "handoff": "hand-offs",
+    "ahead": "structures ahead of the run",
     "spot": "random checks",
     "confirm": "confirmed geometries",
     "selected": "selected in rounds",

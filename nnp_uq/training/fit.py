@@ -87,7 +87,8 @@ def train(
                 mode="json", exclude={"start_from", "teacher"}, exclude_none=True
             ),
         }
-        save_model(replace(model, history=History(training=record), states=states), output)
+        history = History(training=record, is_fine_tuned=model.history.is_fine_tuned)
+        save_model(replace(model, history=history, states=states), output)
         checkpoint.path.unlink(missing_ok=True)
         checkpoint.base.unlink(missing_ok=True)
     return TrainingReport(position.total_steps, seconds, training, held_out)

@@ -20,7 +20,7 @@ from nnp_uq.data.state import own_state
 from nnp_uq.data.store import level_of_files
 from nnp_uq.errors import InputError
 from nnp_uq.model.file import load_model
-from nnp_uq.model.model import Model
+from nnp_uq.model.model import History, Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.model.wall import Wall
 from nnp_uq.training.long_range import having_learned, is_refit_due, wants_coulomb, with_coulomb
@@ -113,7 +113,9 @@ def as_correction(job: Job, base: Model, settings: TrainSettings) -> Job:
 def as_fine_tuning(job: Job, base: Model, settings: TrainSettings) -> Job:
     """The same job, from the base's weights. Its wall stays where the teacher's labels end."""
     members = [for_elements(base.members[0], job.model.elements) for _ in job.model.members]
-    model = with_coulomb(replace(job.model, members=members), job.training, base)
+    # Held-out frames would tell later updates how high a rate is safe.
+    model = replace(job.model, members=members, history=History(is_fine_tuned=not job.held_out))
+    model = with_coulomb(model, job.training, base)
     model = with_fitted_offsets(model, job.training, True, *settings.one_pass)
     return replace(job, model=model, wall=base.wall)
 

@@ -16,7 +16,7 @@ from nnp_uq.data.pairs import joined
 from nnp_uq.data.records import Region
 from nnp_uq.data.store import fingerprint
 from nnp_uq.model.core import ELEMENT_ROWS
-from nnp_uq.model.estimators import Observation
+from nnp_uq.model.estimators import CountedEvidence, Observation
 from nnp_uq.model.model import Model
 from nnp_uq.model.offsets import Offsets, composition, misfit_of
 from nnp_uq.model.potential import Potential
@@ -25,6 +25,9 @@ from nnp_uq.training.trainer import set_binding
 from nnp_uq.uncertainty.calibration import Calibration, Score, evened
 
 HEAD_STEPS = 300  # at the end of a training
+# A taught network errs little where its few labels leave a direction open. Without this prior,
+# leverages fall much faster than errors as labels come, and the calibration lags behind, too sure.
+_TAUGHT_PRIOR = 0.2
 
 
 def fit_offsets(offsets: Offsets, frames: Sequence[Frame], learned: Iterable[float]) -> Offsets:
@@ -70,6 +73,10 @@ def with_evidence(evaluator: Evaluator, frames: Sequence[Frame], head_steps: int
     members = [for_elements(member, model.elements) for member in model.members]
     for member, own in zip(members, observations, strict=True):
         set_binding(member, offsets)
+        if isinstance(member.estimator, CountedEvidence) and (
+            model.base or model.history.is_fine_tuned
+        ):
+            member.estimator.leverage.prior = _TAUGHT_PRIOR
         with threads_for(0):  # Many small operations.
             member.estimator.fit(member.network, own, head_steps)
     return replace(model, members=members, offsets=offsets)

@@ -11,6 +11,7 @@ _RESOLUTION = 1e-9
 # A scarce group's usual leverage may be this many times the largest group's. It is scaled down to
 # that, but only so far: a group with next to no items must stay uncertain.
 _LEEWAY, _MOST_RELIEF = 1.5, 30.0
+_UNUSUAL = 2.0  # A training item's leverage averages 1.
 
 
 class Leverage(nn.Module):
@@ -24,6 +25,7 @@ class Leverage(nn.Module):
     centres: Tensor
     whitening: Tensor
     floors: Tensor
+    prior = 0.0  # what was known before the items, as so many more of them in every direction
 
     def __init__(self, features: int, groups: int = 1, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
@@ -44,7 +46,8 @@ class Leverage(nn.Module):
                 continue
             centre = own.mean(0)
             gram = (own - centre).T @ (own - centre)
-            ridge = _RIDGE * gram.diagonal().mean() + _RESOLUTION * own.square().sum() / width
+            ridge = (_RIDGE + self.prior / len(own)) * gram.diagonal().mean()
+            ridge += _RESOLUTION * own.square().sum() / width
             factor = torch.linalg.cholesky(gram + (ridge + 1e-12) * identity)
             inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
             self.centres[group] = centre
@@ -56,6 +59,24 @@ class Leverage(nn.Module):
         for group, leverage in usual.items():
             allowed = _LEEWAY * max(usual[int(groups.bincount().argmax())], 1)
             self.whitening[group] /= min(max(leverage / allowed, 1), _MOST_RELIEF) ** 0.5
+
+    @torch.no_grad()
+    def stress(self, features: Tensor, groups: Tensor) -> None:
+        """Let each unusual one of these training items halve the leverage along its direction.
+
+        Among thousands, one more item would hardly count, though the network has just fitted it.
+        """
+        for group in groups.unique():
+            whitened = (features[groups == group] - self.centres[group]) @ self.whitening[group]
+            unusual = whitened[whitened.square().sum(-1) > _UNUSUAL].double()
+            directions = unusual / unusual.norm(dim=-1, keepdim=True)
+            gram = directions.T @ directions + torch.eye(features.shape[1], dtype=torch.float64)
+            self.whitening[group] = torch.linalg.solve_triangular(
+                torch.linalg.cholesky(gram).T,
+                self.whitening[group].double(),
+                upper=True,
+                left=False,
+            )
 
     def forward(self, features: Tensor, groups: Tensor) -> Tensor:
         centred = features - self.centres[groups]

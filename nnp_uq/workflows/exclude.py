@@ -86,7 +86,8 @@ def _mend(learner: Learner, index: StoreIndex, restored: Sequence[Label]) -> boo
 def _put_on(base: Model | None, index: StoreIndex, taught: Learner) -> None:
     """The correction has learned to make up for the old base's errors."""
     with taught.held():
-        if base is None:  # A resume learns both anew, from the stores.
+        # Weights that were fine-tuned from the old base cannot be put on another.
+        if base is None or taught.base is None:  # A resume learns anew, from the stores.
             taught.output.unlink()
         else:
             taught.rebase(base, index.geometries)
