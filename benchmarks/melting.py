@@ -21,7 +21,7 @@ CASES = {
     "NaCl": (
         bulk("NaCl", "rocksalt", a=5.95, cubic=True) * 2,
         "tests.inputs.rigid_ions.RigidIons",
-        1800,
+        2200,
         4,
     ),
     "silicon": (bulk("Si", cubic=True) * 2, "benchmarks.regions.stillinger_weber", 3500, 2),

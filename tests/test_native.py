@@ -151,8 +151,8 @@ def test_no_input_or_architecture_compiles_a_kernel_anew(model_file):
     for shape in ODD_SHAPES:
         for atoms in (Atoms("Cu"), skewed_cell()):
             Native([Potential(shape)]).observe([find_pairs(atoms, shape.cutoff)])
-    entries = [links.link, links.select, sweeps.forward, sweeps.backward, sweeps.laws]
-    assert [len(each.signatures) for each in entries] == [1] * 5
+    entries = [links.link, links.select, sweeps.run]
+    assert [len(each.signatures) for each in entries] == [1] * len(entries)
     assert not any(each.stats.cache_misses for each in entries)
 
 

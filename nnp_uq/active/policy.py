@@ -80,10 +80,8 @@ class Policy:
 
     def observe(self, purpose: Purpose, miss: Miss | None, wait: int | None) -> None:
         """Take a label's score. An audit's is of an older model, and a rattled copy's far out."""
-        if purpose in ("handoff", "spot") and miss is not None:
-            self._steering.observe(miss.epistemic, miss.error, wait)
-        if purpose == "ahead":  # The calibration answers to its miss, and once is enough.
-            self._steering.reach(miss.epistemic if miss else 0.0)
-            self.has_scouted = True
+        if purpose in ("handoff", "ahead", "spot") and miss is not None:
+            self._steering.observe(miss.epistemic, miss.error, wait, purpose == "ahead")
+        self.has_scouted |= purpose == "ahead"
         if purpose in ("handoff", "ahead"):
             self._wait = 0

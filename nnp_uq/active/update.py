@@ -16,7 +16,6 @@ from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.records import Region
 from nnp_uq.errors import TrainingError
-from nnp_uq.model.estimators import CountedEvidence
 from nnp_uq.model.model import Model
 from nnp_uq.model.potential import Potential
 from nnp_uq.model.spacing import Spacing
@@ -76,13 +75,6 @@ def _with_evidence(evaluator: Evaluator, frames: Sequence[Frame]) -> Model:
     return replace(model, spacing=Spacing.fit(structures, model.elements, model.shape.cutoff))
 
 
-def _stress(evaluator: Evaluator, model: Model, latest: Frame) -> None:
-    """The steps that follow a hand-off are like it, and its label has to do for them."""
-    if isinstance(estimator := model.members[0].estimator, CountedEvidence):
-        (features,) = evaluator.features([latest])
-        estimator.leverage.stress(features, estimator.groups[latest.atoms.numbers])
-
-
 class Errors(NamedTuple):
     """Mean over frames of the RMS force error, in eV/Å."""
 
@@ -139,10 +131,7 @@ class Updater:
         start, frames = self._with_elements_of(new), [*before.replay, *new]
         is_adopted = self._improve(start, new)
         # Frames that were not learned are no evidence. Later updates replay them.
-        learned = start
-        if is_adopted:
-            learned = having_learned(_with_evidence(evaluator, frames), new)
-            _stress(evaluator, learned, new[-1])
+        learned = having_learned(_with_evidence(evaluator, frames), new) if is_adopted else start
         evaluator.use(learned)
         kept = [*before.trials, *trials][-TRIALS_KEPT:]
         model = calibrated(evaluator, before.held_out, kept)

@@ -71,7 +71,7 @@ class Prediction:
 
 
 def stresses_of(table: np.ndarray, atoms: Atoms) -> np.ndarray | None:
-    if atoms.pbc.any() and (volume := atoms.cell.volume) > 0:
+    if any(atoms.pbc.tolist()) and (volume := atoms.cell.volume) > 0:
         return (table[:, _VOIGT[0]] + table[:, _VOIGT[1]]) / (2 * volume)
     return None
 

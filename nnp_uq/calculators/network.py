@@ -65,6 +65,7 @@ class ModelCalculator(Calculator):
         self.model = loaded = with_energy_bar(loaded, backend, device)
         self._evaluator = Evaluator(loaded, backend, device, dtype, coverage)
         self.is_calibrated = loaded.calibration.is_established
+        self._checked: Atoms | None = None  # whose elements and state the model knows
 
     @property
     def backend(self) -> str:
@@ -78,20 +79,37 @@ class ModelCalculator(Calculator):
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         return changes_between(self.atoms, atoms)
 
+    def get_property(
+        self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True
+    ) -> Any:
+        """ASE would copy the atoms twice, which takes a third of a molecule's step."""
+        if atoms is not None and allow_calculation and name in self.implemented_properties:
+            changes = changes_between(self.atoms, atoms)
+            if changes == ["positions"]:
+                self.atoms.positions, self.atoms.constraints = atoms.positions, atoms.constraints
+                self.calculate(None, [name], changes)
+            if changes in ([], ["positions"]) and name in self.results:
+                result = self.results[name]
+                return result.copy() if isinstance(result, np.ndarray) else result
+        return super().get_property(name, atoms, allow_calculation)
+
     def calculate(
         self,
         atoms: Atoms | None = None,
         properties: Sequence[str] = ("energy",),
         system_changes: Sequence[str] = all_changes,
     ) -> None:
-        if atoms is not None and changes_between(self.atoms, atoms) == ["positions"]:
-            # A copy of the atoms would take a fifth of a molecule's step.
-            self.atoms.positions = atoms.positions
-        else:
-            super().calculate(atoms, properties, system_changes)
-        assert self.atoms is not None
         self.results = {}
-        self.results = self._evaluator.predict(self.atoms, "stresses" in properties).results()
+        if atoms is not None:
+            self.atoms = atoms.copy()
+        assert self.atoms is not None
+        if self._checked is not self.atoms:
+            self.model.check_structure(self.atoms)
+            self._charge, self._checked = self.model.charge_of(self.atoms), self.atoms
+        wants_shares = "stresses" in properties
+        self.results = self._evaluator.predict_known(
+            self.atoms, self._charge, wants_shares
+        ).results()
         check_given(properties, self.results)
 
     def extrapolation(self, threshold: float | None = None) -> str | None:
@@ -148,11 +166,11 @@ def changes_between(earlier: Atoms | None, atoms: Atoms) -> list[str]:
     """Exact, and many times quicker than ASE's comparison, which runs thrice in an MD step."""
     if earlier is None:
         return list(all_changes)
-    parts = {
-        "numbers": (earlier.numbers, atoms.numbers),
-        "positions": (earlier.positions, atoms.positions),
-        "cell": (earlier.cell.array, atoms.cell.array),
-        "pbc": (earlier.pbc, atoms.pbc),
-    }
-    changes = [name for name, (old, new) in parts.items() if old.tobytes() != new.tobytes()]
+    changes = ["positions"] * (earlier.positions.tobytes() != atoms.positions.tobytes())
+    if earlier.numbers.tobytes() != atoms.numbers.tobytes():
+        changes.append("numbers")
+    if earlier.cell.array.tobytes() != atoms.cell.array.tobytes():
+        changes.append("cell")
+    if earlier.pbc.tobytes() != atoms.pbc.tobytes():
+        changes.append("pbc")
     return changes if declarations(earlier) == declarations(atoms) else [*changes, "info"]

@@ -15,6 +15,9 @@ from nnp_uq.errors import InputError
 States = Mapping[str, tuple[State, ...]]  # by formula, one for each charge
 
 
+_INITIAL = ("initial_magmoms", "initial_charges")
+
+
 def formula_of(numbers: np.ndarray) -> str:
     counts = np.bincount(numbers)
     parts = sorted((chemical_symbols[number], counts[number]) for number in counts.nonzero()[0])
@@ -23,9 +26,11 @@ def formula_of(numbers: np.ndarray) -> str:
 
 def declarations(atoms: Atoms) -> tuple[object, ...]:
     """All that can declare a state. ASE's cache of results sees none of it."""
-    initial = (atoms.arrays.get(name) for name in ("initial_magmoms", "initial_charges"))
-    keys = [repr(atoms.info[key]) if key in atoms.info else None for key in STATE_KEYS]
-    return (*keys, *(None if values is None else values.tobytes() for values in initial))
+    info, arrays = atoms.info, atoms.arrays
+    return (
+        *[(key, repr(info[key])) for key in STATE_KEYS if key in info],
+        *[(name, arrays[name].tobytes()) for name in _INITIAL if name in arrays],
+    )
 
 
 def _of_charge(known: Sequence[State], charge: int | None) -> State:

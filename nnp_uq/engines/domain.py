@@ -7,8 +7,8 @@ import numpy as np
 
 from nnp_uq.allocation import check_bytes
 from nnp_uq.backends.inference import ENERGY, FORCES, LAW, VIRIAL
-from nnp_uq.backends.native.engine import PREDICTION, Engine, bytes_per_atom
-from nnp_uq.backends.native.links import sum_forces
+from nnp_uq.backends.native.engine import Engine, bytes_per_atom
+from nnp_uq.backends.native.links import scatter_forces
 from nnp_uq.backends.native.threads import share_out
 from nnp_uq.backends.terms import wall_table
 from nnp_uq.data.pairs import Pairs
@@ -99,13 +99,10 @@ class _Networks:
         return Found.of(mean, law.epistemic, law.aleatoric)._replace(energies=energies)
 
     def _sweep(self, engine: Engine, edges: Pairs, own: int) -> None:
-        links, slots = engine.link(edges, ways=1)
-        # An edge's way back is another edge, perhaps another rank's. A row of zeros stands for it.
-        slots[:, 1] = count = len(edges.first)
-        links = links._replace(vectors_bar=np.zeros((count + 1, 4), np.float32))
+        links = engine.link(edges, ways=1)
         spans, table = share_out(links, own), engine.shared.table[: len(edges.numbers)]
-        engine.sweep(links, spans, PREDICTION, self._halo.spread)
-        sum_forces(*edges[1:4], slots, links.vectors_bar, table)
+        engine.sweep_layers(links, spans, self._halo.spread)
+        scatter_forces(links, table)
         self._halo.collect(table[:, FORCES.start : VIRIAL.stop])
         # An atom's law rests on its neighbours' forces and leverages.
         self._halo.spread(table[:, FORCES])

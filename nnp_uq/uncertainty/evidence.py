@@ -11,7 +11,6 @@ _RESOLUTION = 1e-9
 # A scarce group's usual leverage may be this many times the largest group's. It is scaled down to
 # that, but only so far: a group with next to no items must stay uncertain.
 _LEEWAY, _MOST_RELIEF = 1.5, 30.0
-_UNUSUAL = 2.0  # A training item's leverage averages 1.
 
 
 class Leverage(nn.Module):
@@ -59,24 +58,6 @@ class Leverage(nn.Module):
         for group, leverage in usual.items():
             allowed = _LEEWAY * max(usual[int(groups.bincount().argmax())], 1)
             self.whitening[group] /= min(max(leverage / allowed, 1), _MOST_RELIEF) ** 0.5
-
-    @torch.no_grad()
-    def stress(self, features: Tensor, groups: Tensor) -> None:
-        """Let each unusual one of these training items halve the leverage along its direction.
-
-        Among thousands, one more item would hardly count, though the network has just fitted it.
-        """
-        for group in groups.unique():
-            whitened = (features[groups == group] - self.centres[group]) @ self.whitening[group]
-            unusual = whitened[whitened.square().sum(-1) > _UNUSUAL].double()
-            directions = unusual / unusual.norm(dim=-1, keepdim=True)
-            gram = directions.T @ directions + torch.eye(features.shape[1], dtype=torch.float64)
-            self.whitening[group] = torch.linalg.solve_triangular(
-                torch.linalg.cholesky(gram).T,
-                self.whitening[group].double(),
-                upper=True,
-                left=False,
-            )
 
     def forward(self, features: Tensor, groups: Tensor) -> Tensor:
         centred = features - self.centres[groups]

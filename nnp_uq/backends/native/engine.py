@@ -21,7 +21,7 @@ from nnp_uq.backends.native.layout import (
     Tape,
     Wanted,
 )
-from nnp_uq.backends.native.links import link, sum_forces
+from nnp_uq.backends.native.links import link
 from nnp_uq.backends.native.threads import share_out, sweep
 from nnp_uq.backends.native.weights import feature_places, lay_out_evidence, packing, whole, zeros
 from nnp_uq.data.pairs import Pairs, check_neighbours
@@ -52,6 +52,7 @@ class Engine:
         columns = self._weights.net.maps.shape[1]
         self._splines = _empty_splines(network.shape, columns, self._intervals)
         self._atoms, self._capacity = b"", 0
+        self.phases = sweeps.phases_of(len(network.shape.degrees))
         self.use(potential)
 
     def use(self, potential: Potential) -> None:
@@ -67,62 +68,69 @@ class Engine:
         self.load(torch.cat([weights[name].detach().ravel() for name in self._names]).cpu().numpy())
         self._stages = None
 
-    def load(self, weights: np.ndarray) -> None:
+    def load(self, weights: np.ndarray, keeps_splines: bool = False) -> None:
         self.packing.pack(weights, self._buffer)
-        self._splines.bonds.rows[:], self._splines.bonds.known[0], self._atoms = -1, 0, b""
+        self._atoms = b""
+        if not keeps_splines:
+            self._splines.bonds.rows[:], self._splines.bonds.known[0] = -1, 0
 
     def table(self, pairs: Pairs) -> np.ndarray:
         """The table of atoms, as `inference` gives it."""
-        links, slots = self.link(pairs)
-        spans, table = share_out(links), self.shared.table[: len(pairs.numbers)]
-        self.sweep(links, spans, PREDICTION)
-        sum_forces(*pairs[1:4], slots, links.vectors_bar, table)
-        self.find_laws(links, spans)
-        return table.copy()
+        links = self.link(pairs)
+        self.sweep(links, share_out(links), PREDICTION, self.phases)
+        return self.shared.table[: len(pairs.numbers)].copy()
 
     def features(self, atoms: int) -> np.ndarray:
         """Of the last call, and valid until the next."""
         features, (places, width) = self.shared.features[:atoms], feature_places(self._shape)
         return features if len(places) == width else features[:, places]
 
-    def link(self, pairs: Pairs, ways: int = 2) -> tuple[Links, np.ndarray]:
-        """And each pair's slots. All is then ready for the sweeps."""
+    def link(self, pairs: Pairs, ways: int = 2) -> Links:
+        """All is then ready for the sweeps."""
         excess = b"" if pairs.excess is None else pairs.excess.tobytes()
         if (atoms := pairs.numbers.tobytes() + b"+" + excess) != self._atoms:
             self._atoms = b""
             self._take_atoms(pairs.numbers, pairs.excess)
             self._atoms = atoms
         bonds = self._splines.bonds
-        links, slots, most = link(*pairs[1:4], self._padded, self._core.constants, bonds, ways)
+        links, most = link(*pairs[1:4], self._padded, self._core.constants, bonds, ways)
         check_neighbours(most)
         if bonds.known[0] > len(self._splines.table):
             self._grow_splines()
         if self._stages is None:
             self._assemble()
-        sweeps.tabulate(self._stages, False)
-        return links, slots
+        return links
 
-    def sweep(
-        self,
-        links: Links,
-        spans: list[Span],
-        wanted: Wanted,
-        exchange: Callable[[np.ndarray], None] = lambda rows: None,
+    def sweep(self, links: Links, spans: list[Span], wanted: Wanted, phases: range) -> None:
+        wants, stages = tuple(wanted), self._stages  # Numba takes a plain tuple far faster.
+        if len(spans) == 1:
+            return sweeps.run(spans[0], links, stages, (phases.start, phases.stop), wants)
+        for phase in phases:
+            sweep(
+                sweeps.run, spans if phase else spans[:1], links, stages, (phase, phase + 1), wants
+            )
+
+    def sweep_layers(
+        self, links: Links, spans: list[Span], exchange: Callable[[np.ndarray], None]
     ) -> None:
         """`exchange` fills in the rows of atoms beyond the spans, before neighbours read them."""
-        for layer, (_, sent, _) in enumerate(self._arrays):
-            if layer:
-                exchange(sent)
-            sweep(sweeps.forward, spans, links, self._stages, layer, wanted)
-        for layer in range(len(self._arrays) - 1, 0, -1):
-            exchange(self._arrays[layer][2])
-            sweep(sweeps.backward, spans, links, self._stages, layer, wanted)
+        later = self._arrays[1:]
+        self.sweep(links, spans, PREDICTION, self.phases[:2])
+        needed = [sent for _, sent, _ in later] + [sums_bar for _, _, sums_bar in reversed(later)]
+        for phase, rows in enumerate(needed, start=2):
+            exchange(rows)
+            self.sweep(links, spans, PREDICTION, range(phase, phase + 1))
 
     def find_laws(self, links: Links, spans: list[Span]) -> None:
-        sweep(sweeps.laws, spans, links, self._stages)
+        self.sweep(links, spans, PREDICTION, self.phases[-1:])
 
     def splines_backward(self) -> None:
-        sweeps.tabulate(self._stages, True)
+        sweeps.tabulate_backward(self._stages)
+
+    @property
+    def bonds(self) -> int:
+        """The ordered pairs of elements that have splines."""
+        return int(self._splines.bonds.known[0])
 
     def _take_atoms(self, numbers: np.ndarray, excess: np.ndarray | None) -> None:
         atoms, ends = whole(len(numbers), QUAD), self._weights.ends

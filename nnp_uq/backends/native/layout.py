@@ -27,6 +27,7 @@ class Links(NamedTuple):
 
     starts: ndarray  # (N + 1,)
     neighbours: ndarray  # (slots,)
+    reverses: ndarray  # (slots,) the slot of the same pair, as the neighbour has it
     vectors: ndarray  # (4, slots + 16) to the neighbour, and in row BOND the two atoms' radii
     vectors_bar: ndarray  # (slots, 4), of which the last column is spare
     numbers: ndarray  # (N,) atomic; 0 for the padding

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from ase import Atoms
 
-from nnp_uq.backends.native.links import select
+from nnp_uq.backends.native.links import farthest_move, select
 from nnp_uq.data.pairs import COINCIDENT_DISTANCE, Pairs, find_candidates, find_pairs
 
 SKIN = 0.6
@@ -42,5 +42,4 @@ class SkinList:
             # An unlisted pair was beyond `reach`, and the strain shortens it only so much.
             strain = np.linalg.pinv(self._cell) @ (cell - self._cell)
             carried, reach = carried + carried @ strain, reach * (1 - np.linalg.norm(strain, 2))
-        moves = positions - carried
-        return bool(2 * np.einsum("ij,ij->i", moves, moves).max() ** 0.5 < reach - self.cutoff)
+        return bool(2 * farthest_move(positions, carried) < reach - self.cutoff)

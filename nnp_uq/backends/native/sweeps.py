@@ -24,6 +24,7 @@ from nnp_uq.backends.native.layout import (
     Tape,
     Wanted,
 )
+from nnp_uq.backends.native.links import gather_forces
 from nnp_uq.backends.native.messages import (
     embed_backward,
     receive,
@@ -57,34 +58,45 @@ def add_stage(stages: Stages, stage: Stage) -> None:
 
 
 @entry
-def tabulate(stages: Stages, goes_back: bool) -> None:
+def tabulate_backward(stages: Stages) -> None:
     stage = stages[0]
     knots, quad = splines.workspace(stage.splines, stage.net)
-    if goes_back:
-        splines.fill_backward(stage.splines, stage.net, stage.net_bar, knots, quad)
-    else:
+    splines.fill_backward(stage.splines, stage.net, stage.net_bar, knots, quad)
+
+
+def phases_of(layers: int) -> range:
+    """The splines; each layer forward; all but the first backward; the forces; the laws."""
+    return range(2 * layers + 2)
+
+
+@entry
+def run(
+    span: Span, links: Links, stages: Stages, phases: Span, wants: tuple[bool, bool, bool]
+) -> None:
+    """A phase needs those before it to be done for all atoms, so threads take one at a time."""
+    layers, wanted = len(stages), Wanted(*wants)
+    for phase in range(*phases):
+        if 0 < phase <= layers:  # The last layer also turns round, as far as its messages.
+            stage, later = stages[phase - 1], stages[min(phase, layers - 1)]
+            scratch, tape = _workspace(stage)
+            _forward(span, links, stage, later.sent, scratch, tape, wanted)
+        elif layers < phase < 2 * layers:  # A layer's messages, and the one before up to its own.
+            stage, earlier = stages[2 * layers - phase], stages[2 * layers - phase - 1]
+            _backward(span, links, stage, earlier, _workspace(earlier)[0], wanted)
+        else:
+            _without_layers(span, links, stages[0], phase, phase == 2 * layers)
+
+
+@allocating
+def _without_layers(span: Span, links: Links, stage: Stage, phase: int, is_sum: bool) -> None:
+    if phase == 0:
+        knots, quad = splines.workspace(stage.splines, stage.net)
         splines.fill(stage.splines, stage.net, knots, quad)
-
-
-@entry
-def forward(span: Span, links: Links, stages: Stages, index: int, wanted: Wanted) -> None:
-    """One layer. The last one also turns round, and goes back as far as its messages."""
-    stage, later = stages[index], stages[min(index + 1, len(stages) - 1)]
-    scratch, tape = _workspace(stage)
-    _forward(span, links, stage, later.sent, scratch, tape, wanted)
-
-
-@entry
-def backward(span: Span, links: Links, stages: Stages, index: int, wanted: Wanted) -> None:
-    """A later layer's messages, and then the layer before it as far as its own."""
-    stage, earlier = stages[index], stages[index - 1]
-    _backward(span, links, stage, earlier, _workspace(earlier)[0], wanted)
-
-
-@entry
-def laws(span: Span, links: Links, stages: Stages) -> None:
-    stage = stages[0]
-    find_laws(span, links, stage.evidence, stage.core, stage.shared, np.empty(LANES, np.float32))
+    elif is_sum:
+        gather_forces(span, links, stage.shared.table)
+    else:
+        spare = np.empty(LANES, np.float32)
+        find_laws(span, links, stage.evidence, stage.core, stage.shared, spare)
 
 
 @allocating
