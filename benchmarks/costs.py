@@ -1,9 +1,13 @@
-"""What a second thread gains, and what many elements cost. Run it alone, with two cores."""
+"""Two threads, NEP and many elements, each beside the usual. Run it alone, with two cores.
+
+python -m benchmarks.costs DATA
+"""
 
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import partial
-from multiprocessing import get_context
+from multiprocessing import Pipe, get_context
 
 import numpy as np
 import torch
@@ -11,7 +15,7 @@ from ase.build import bulk
 
 from benchmarks import common
 from benchmarks.models import trained
-from benchmarks.speed import dynamics_of
+from benchmarks.speed import compare, heated, own_timer, peer_timer
 from nnp_uq.active.settings import LearningSettings
 from nnp_uq.active.untrained import untrained_model
 from nnp_uq.active.update import Updater
@@ -19,16 +23,41 @@ from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.frames import Frame
 
 
+def hot_silicon(data):
+    torch.set_num_threads(1)
+    return heated(bulk("Si", cubic=True) * 5, model := trained(data, "silicon-brief")), model
+
+
+def serve_steps(data, line):
+    timer = own_timer(*hot_silicon(data))
+    while line.recv():
+        line.send(timer())
+
+
 def threads(data):
-    run = dynamics_of(bulk("Si", cubic=True) * 5, trained(data, "silicon-default"), "native")
-    run.run(200)
+    """Two separate processes show what the two cores can give."""
+    alone, (line, theirs) = own_timer(*hot_silicon(data)), Pipe()
+    get_context("spawn").Process(target=serve_steps, args=(data, theirs), daemon=True).start()
 
-    def timer(count):
+    def with_threads(count):
         torch.set_num_threads(count)
-        return common.seconds_per_call(partial(run.run, 60), 1)
+        return alone()
 
-    one, two = common.in_turns([partial(timer, count) for count in (1, 2)], 5).T
-    common.print_table(["two threads over one"], [[f"{np.median(one / two):.2f}"]])
+    def side_by_side():
+        line.send(True)
+        return (with_threads(1) + line.recv()) / 4
+
+    timers = [partial(with_threads, 1), partial(with_threads, 2), side_by_side]
+    one, *others = common.in_turns(timers, 7).T
+    line.send(False)
+    ratios = [f"{np.median(one / each):.2f}" for each in others]
+    common.print_table(["two threads over one", "two processes"], [ratios])
+
+
+def beside_nep(data):
+    atoms, model = hot_silicon(data)
+    with ExitStack() as peers:
+        compare(atoms, {"native": own_timer(atoms, model), "NEP": peer_timer(peers, 25, "nep")})
 
 
 def first_call_and_update(elements):
@@ -61,5 +90,6 @@ def elements():
 
 
 if __name__ == "__main__":
-    threads(common.data_folder(__doc__))
+    threads(folder := common.data_folder(__doc__))
+    beside_nep(folder)
     elements()

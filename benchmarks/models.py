@@ -25,6 +25,7 @@ _SETTINGS = {
         for name in ("evidential", "sngp", "dropout", "swag", "variational")
     },
     "silicon-default": {"minutes": 20},
+    "silicon-brief": {"steps": 1500},  # A call's time does not depend on the fit.
     "ethanol-default": {"minutes": 2},
     **{f"acetylacetone-seed{seed}": {"minutes": 2, "seed": seed} for seed in MEMBERS},
 }

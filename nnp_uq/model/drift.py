@@ -9,6 +9,8 @@ import numpy as np
 from nnp_uq.model.estimators import CountedEvidence
 from nnp_uq.model.potential import Potential
 
+_FEW_ATOMS = 50
+
 
 class Drift:
     def __init__(self, potential: Potential) -> None:
@@ -33,7 +35,9 @@ class Drift:
             self._expected = (counts[:, None] * self._centres[present]).astype(np.float32)
             self._own, self._floor = self._whitening[present], counts @ self._floors[present]
             self._numbers = numbers.tobytes()
-        # Not by BLAS, whose threads would spin beside the kernels'.
-        sums = np.einsum("gn,nf->gf", self._members, features)
+        if len(numbers) < _FEW_ATOMS:
+            sums = self._members @ features
+        else:  # BLAS would start threads, which then spin beside the kernels'.
+            sums = np.einsum("gn,nf->gf", self._members, features)
         whitened = ((sums - self._expected)[:, None] @ self._own).ravel()
         return float(whitened @ whitened + self._floor) ** 0.5

@@ -68,11 +68,9 @@ class Engine:
         self.load(torch.cat([weights[name].detach().ravel() for name in self._names]).cpu().numpy())
         self._stages = None
 
-    def load(self, weights: np.ndarray, keeps_splines: bool = False) -> None:
+    def load(self, weights: np.ndarray) -> None:
         self.packing.pack(weights, self._buffer)
-        self._atoms = b""
-        if not keeps_splines:
-            self._splines.bonds.rows[:], self._splines.bonds.known[0] = -1, 0
+        self._splines.bonds.rows[:], self._splines.bonds.known[0], self._atoms = -1, 0, b""
 
     def table(self, pairs: Pairs) -> np.ndarray:
         """The table of atoms, as `inference` gives it."""
@@ -126,11 +124,6 @@ class Engine:
 
     def splines_backward(self) -> None:
         sweeps.tabulate_backward(self._stages)
-
-    @property
-    def bonds(self) -> int:
-        """The ordered pairs of elements that have splines."""
-        return int(self._splines.bonds.known[0])
 
     def _take_atoms(self, numbers: np.ndarray, excess: np.ndarray | None) -> None:
         atoms, ends = whole(len(numbers), QUAD), self._weights.ends

@@ -24,16 +24,13 @@ _FORCES, _VIRIAL = FORCES.start, VIRIAL.start
 # In Å. The error of the difference grows with it, and rounding's with its inverse.
 _MOVE = 0.002
 _IDLE = 1e9
-# With so many pairs of elements in a batch, their splines take most of a step. They then serve for
-# so many more steps, in which the radial network gets no gradient.
-_MANY_BONDS, _STALE_STEPS = 256, 2
 _THERE = Wanted(forces=True, evidence=False, weights_bar=True)
 _ALONG = Wanted(forces=False, evidence=False, weights_bar=True)
 
 
 class NativeGradient:
     def __init__(self, potential: "Potential", names: Sequence[str]) -> None:
-        self.engine, self._stale_steps = Engine(potential, names), 0
+        self.engine = Engine(potential, names)
 
     def __call__(
         self,
@@ -49,8 +46,8 @@ class NativeGradient:
         A row of `totals` has a frame's size, the weights of its energy, forces and virial, and
         then its energy and virial.
         """
-        engine, is_stale = self.engine, self._stale_steps > 0
-        engine.load(weights, keeps_splines=is_stale)
+        engine = self.engine
+        engine.load(weights)
         engine.buffer_bar[:] = 0
         links = engine.link(pairs)
         spans, table = [(0, len(links.numbers))], engine.shared.table[: len(forces)]
@@ -58,11 +55,7 @@ class NativeGradient:
         seeds = engine.shared.seeds[: len(links.numbers)]
         loss, step = _displace(links, table, forces, totals, seeds, smoothing, sign * _MOVE)
         engine.sweep(links, spans, _ALONG, engine.phases[1:-2])
-        if is_stale:
-            self._stale_steps -= 1
-        else:
-            engine.splines_backward()
-            self._stale_steps = _STALE_STEPS * (engine.bonds > _MANY_BONDS)
+        engine.splines_backward()
         gradient = engine.packing.unpacked(engine.buffer_bar)
         norm = math.sqrt(np.einsum("i,i", gradient, gradient)) + 1e-20
         if abs(step) > _IDLE:  # No label pulls, and the difference is all rounding.
