@@ -1,11 +1,10 @@
 """Boxes that learn from regions alone, held against the reference on the whole box.
 
-python -m benchmarks.regions NAME...   growth, or one of RUNS; runs are cached
+python -m benchmarks.regions NAME...   growth, or one of RUNS; runs are cached, and resume
 """
 
 import resource
 import sys
-import time
 
 import ase.io
 import numpy as np
@@ -16,11 +15,13 @@ from scipy.spatial.transform import Rotation
 
 import nnp_uq
 from benchmarks import common
+from benchmarks.drawn_checks import PooledRun, coverage
 from benchmarks.models import CACHE
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.pairs import find_pairs
 from nnp_uq.reference.naming import Reference
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
+from tests.systems import peptide
 
 LATTICE = 3.59
 
@@ -63,15 +64,11 @@ def liquid(molecules, side):
     return box
 
 
-def methanol():
-    box = liquid(["H2O"] * 216, 6)
-    solute = molecule("CH3OH")
-    solute.translate(box.cell.sum(0) / 2 - 1.552 - solute.get_center_of_mass())
-    order = np.argsort(np.linalg.norm(box.positions[::3] - solute.get_center_of_mass(), axis=1))
-    spare = [*order[:8], *np.random.default_rng(0).choice(order[30:], 8, replace=False)]
-    del box[[3 * index + part for index in spare for part in range(3)]]
-    box = solute + box
-    box.cell, box.pbc = [3.104 * 6] * 3, True
+def magnesia(has_pair):
+    """With a Schottky pair whose vacancies are 11 Å apart."""
+    box = bulk("MgO", "rocksalt", a=4.2, cubic=True) * 4
+    if has_pair:
+        del box[[0, np.linalg.norm(box.positions - 6.3, axis=1).argmin()]]
     return box
 
 
@@ -79,8 +76,8 @@ _COPPER = {"reference": "emt", "region_atoms": 120, "timestep": 5, "integrator":
 _SILICON = {"reference": {"calculator": "benchmarks.regions.stillinger_weber"}, "region_atoms": 100}
 _SILICON |= {"timestep": 2, "friction": 0.02}
 _WATER = {"timestep": 0.5, "temperature": 300, "friction": 0.05}
-_PBE = {"calculator": "nnp_uq.calculators.PySCFCalculator"}
-_PBE["arguments"] = {"xc": "pbe", "basis": "6-31g", "grid_level": 1, "conv_tol": 1e-8}
+_MAGNESIA = {"reference": {"calculator": "tests.inputs.rigid_ions.RigidIons", "level": "MgO"}}
+_MAGNESIA |= {"region_atoms": 100, "steps": 1000, "temperature": 1000, "timestep": 2}
 # Each box with the stages of its run.
 RUNS = {
     "copper": (
@@ -98,13 +95,11 @@ RUNS = {
         lambda: liquid(["H2O"] * 64, 4),
         [_WATER | {"reference": "gfn1", "region_atoms": 60, "steps": 2000}],
     ),
-    "methanol": (
-        methanol,
-        [_WATER | {"reference": _PBE, "teacher": "xtb", "region_atoms": 60, "steps": 4000}],
-    ),
-    "methanol-xtb": (
-        methanol,
-        [_WATER | {"reference": "xtb", "teacher": "gfn1", "region_atoms": 60, "steps": 4000}],
+    "MgO": (lambda: magnesia(False), [_MAGNESIA]),
+    "MgO-pair": (lambda: magnesia(True), [_MAGNESIA]),
+    "peptide": (
+        lambda: peptide(15),
+        [_WATER | {"reference": "gfn1", "region_atoms": 60, "steps": 2000}],
     ),
 }
 
@@ -117,21 +112,34 @@ def finished(name, build, stages):
     for index, settings in enumerate(stages):
         folders.append(folder := CACHE / f"regions-{name}-{index}")
         interval = max(settings["steps"] // 20, 1)
-        summary = nnp_uq.run_md(folder, structure=start, model=model, interval=interval, **settings)
+        own = settings | {"structure": start, "model": model, "interval": interval}
+        summary = PooledRun(folder, own).execute()
         assert summary.status == "finished", summary.reason
         start, model = folder / "trajectory.xyz", folder / "model.nnp"
     return folders
 
 
-def against_the_box(folders, reference, every):
-    errors, epistemic = [], []
-    for folder in folders:
-        for frame in ase.io.iread(folder / "trajectory.xyz", f"::{every}"):
-            errors.append(frame.get_forces() - reference.get_forces(frame.copy()))
-            epistemic.append(frame.arrays["epistemic"])
-    lengths = np.linalg.norm(np.concatenate(errors), axis=1)
-    rms = [1000 * np.sqrt(np.mean(np.square(np.concatenate(v)))) for v in (errors, epistemic)]
-    return len(lengths), f"{np.mean(lengths > DEFAULT_TOLERANCE):.3%}", *np.round(rms, 1)
+def against_the_box(folder, reference):
+    """The errors on the saved frames."""
+    if not (path := folder / "errors.npy").exists():
+        frames = ase.io.iread(folder / "trajectory.xyz")
+        np.save(path, [each.get_forces() - reference.get_forces(each.copy()) for each in frames])
+    return np.load(path)
+
+
+def judged(folder, reference):
+    errors, summary = against_the_box(folder, reference), nnp_uq.inspect(folder)
+    stated, truth = summary["accuracy"], np.sqrt(np.mean(errors**2))
+    missed = np.mean(np.linalg.norm(errors, axis=2) > DEFAULT_TOLERANCE)
+    return [
+        summary["reference_calls"],
+        f"{missed:.3%}",
+        "{:.2%} to {:.2%}".format(*stated["missed_share_interval"]),
+        f"{1000 * truth:.1f}",
+        "{:.1f} to {:.1f}".format(*(1000 * end for end in stated["force_rmse_interval"])),
+        f"{1000 * stated['cut_rmse']:.1f}",
+        f"{coverage(folder, truth):.0%}",
+    ]
 
 
 def formation_energies(calculator):
@@ -170,20 +178,12 @@ def growth():
 
 
 def main(name):
-    started, (build, stages) = time.monotonic(), RUNS[name]
+    build, stages = RUNS[name]
     folders, reference = finished(name, build, stages), stages[0]["reference"]
-    summaries = [nnp_uq.inspect(folder) for folder in folders]
-    calls = [
-        sum(s[key] for s in summaries)
-        for key in ("reference_calls", "spot_checks", "teacher_calls")
-    ]
-    print(f"{name}: {calls[0]} calls, {calls[1]} of them checks; {calls[2]} of a teacher")
-    print(f"{time.monotonic() - started:.0f} s now", flush=True)
-    if name.startswith("methanol"):
-        return print(summaries[0]["accuracy"])
     truth = (Reference.named if isinstance(reference, str) else Reference.parse)(reference).build()
-    headings = ["atoms checked", "over the tolerance", "force RMSE, meV/Å", "RMS epistemic"]
-    common.print_table(headings, [against_the_box(folders, truth, 2)])
+    headings = [name, "calls", "atoms over the tolerance", "stated", "force RMSE, meV/Å", "stated"]
+    rows = [[stage, *judged(folder, truth)] for stage, folder in enumerate(folders)]
+    common.print_table([*headings, "of it the cut", "draws that hold it"], rows)
     if name == "copper":
         both = {"model": NNPCalculator(folders[-1] / "model.nnp"), "EMT": truth}
         rows = [[who, *formation_energies(calculator)] for who, calculator in both.items()]

@@ -17,7 +17,7 @@ _SMALLER = {
     r"pbe/def2-svp": "xtb",
     r"--steps \d+": "--steps 30",
     r"--minutes \d+": "--steps 150",
-    r"--checks \d+": "--checks 2",
+    r"--checks \d+": "--checks 3",
     r"--region-atoms 120": "--region-atoms 60",
     r"^nnp-uq (md .*--reference.*|(lammps|relax|neb|vibrations) .*)": r"\g<0> --config quick.yaml",
     r"^nnp-uq learn .*": r"\g<0> --rounds 1 --workers 1 --config rounds.yaml",

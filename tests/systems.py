@@ -12,10 +12,11 @@ from pathlib import Path
 
 import numpy as np
 from ase import Atoms
-from ase.build import bulk, fcc111
+from ase.build import bulk, fcc111, molecule
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.cluster import Icosahedron
+from scipy.spatial.transform import Rotation
 
 from nnp_uq.data.store import fingerprint
 
@@ -175,3 +176,48 @@ class Cheap(EMT):
             raise RuntimeError("out of reach")
         super().calculate(atoms, *rest)
         self.results = {name: self.factor * value for name, value in self.results.items()}
+
+
+def water(seed=0, side=3):
+    box, turns = Atoms(cell=[3.3 * side] * 3, pbc=True), Rotation.random(side**3, rng=seed)
+    for turn, site in zip(turns, np.ndindex(side, side, side), strict=True):
+        box += Atoms("OH2", turn.apply(molecule("H2O").positions) + 3.3 * np.array(site))
+    box.wrap()
+    return box
+
+
+def peptide(residues, is_zwitterion=False):
+    """Polyalanine as an α helix, from internal coordinates."""
+    symbols, places = ["N", "C", "C"], [np.zeros(3), np.array([1.46, 0, 0])]
+    places.append(places[1] + 1.52 * np.array([np.cos(1.2), np.sin(1.2), 0]))
+
+    def add(symbol, a, b, c, length, angle, dihedral):
+        along = (places[c] - places[b]) / np.linalg.norm(places[c] - places[b])
+        normal = np.cross(places[b] - places[a], along)
+        normal /= np.linalg.norm(normal)
+        angle, dihedral = np.radians([angle, dihedral])
+        across = np.cos(dihedral) * np.cross(normal, along) + np.sin(dihedral) * normal
+        places.append(places[c] + length * (np.sin(angle) * across - np.cos(angle) * along))
+        symbols.append(symbol)
+        return len(places) - 1
+
+    n, alpha, carbonyl = 0, 1, 2
+    for turn in (60, -60, 180)[: 2 + is_zwitterion]:
+        add("H", carbonyl, alpha, n, 1.02, 109.5, turn)
+    for residue in range(residues):
+        add("H", n, carbonyl, alpha, 1.09, 109, -118)
+        beta = add("C", n, carbonyl, alpha, 1.53, 110, 122)
+        for turn in (60, 180, -60):
+            add("H", n, alpha, beta, 1.09, 109.5, turn)
+        add("O", n, alpha, carbonyl, 1.23, 121, 133)
+        if residue == residues - 1:
+            oxygen = add("O", n, alpha, carbonyl, 1.27 if is_zwitterion else 1.35, 114, -47)
+            if not is_zwitterion:
+                add("H", alpha, carbonyl, oxygen, 0.97, 107, 180)
+            break
+        next_n = add("N", n, alpha, carbonyl, 1.33, 116, -47)
+        add("H", alpha, carbonyl, next_n, 1.01, 119, 0)
+        next_alpha = add("C", alpha, carbonyl, next_n, 1.46, 122, 180)
+        carbonyl = add("C", carbonyl, next_n, next_alpha, 1.52, 111, -57)
+        n, alpha = next_n, next_alpha
+    return Atoms(symbols, places)

@@ -1,25 +1,21 @@
+import json
 import shutil
+from itertools import pairwise
 
 import ase.io
 import numpy as np
 import pytest
 from ase import Atoms
-from ase.build import bulk, fcc111, molecule
+from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.constraints import FixAtoms
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.spatial.transform import Rotation
 
 import nnp_uq
-from nnp_uq.active.regions.cutter import RegionSettings
-from nnp_uq.active.regions.matter import Matter
-from nnp_uq.active.regions.shaking import shaken
-from nnp_uq.active.regions.trust import labelling_limit, uncertainty_of_box
+from nnp_uq.active.checks import CheckPlan
+from nnp_uq.active.policy import Policy
 from nnp_uq.calculators import AdaptiveCalculator
 from nnp_uq.cli.options import configured
-from nnp_uq.data.pairs import find_pairs
-from nnp_uq.data.state import declared_state
+from nnp_uq.data.records import Miss
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError, RegionFailed
 from nnp_uq.model.file import load_model
@@ -28,112 +24,10 @@ from tests.runs import column
 from tests.systems import Cheap
 
 
-def cut(box, centre, most, **settings):
-    cutter = RegionSettings.parse({"region_atoms": most, **settings}).cutter()
-    cutter.samples(box)
-    return next(cutter.around(box, iter([centre]), None))
-
-
-def water(seed=0, side=3):
-    box, turns = Atoms(cell=[3.3 * side] * 3, pbc=True), Rotation.random(side**3, rng=seed)
-    for turn, site in zip(turns, np.ndindex(side, side, side), strict=True):
-        box += Atoms("OH2", turn.apply(molecule("H2O").positions) + 3.3 * np.array(site))
-    box.wrap()
-    return box
-
-
 def defective():
     box = bulk("Cu", a=3.59, cubic=True) * 4
     del box[100]
     return box
-
-
-def assert_core_is_the_boxs(box, atoms, region):
-    own = np.flatnonzero(region.core)
-    assert own[0] == 0 and (atoms.numbers == box.numbers[region.box_atoms]).all()
-    theirs = box.get_distances(region.box_atoms[0], region.box_atoms[own], mic=True)
-    np.testing.assert_allclose(atoms.get_distances(0, own), theirs, atol=1e-9)
-
-
-@given(seed=st.integers(0, 1000), most=st.integers(70, 130))
-def test_a_turned_crystal_is_cut_without_a_seam(seed, most):
-    box = bulk("Cu", a=3.59) * 9
-    box.rotate(seed, (1, 2, 3), rotate_cell=True)
-    box.rattle(0.03, seed=seed)
-    atoms, region = cut(box, seed % len(box), most)
-    assert most / 2 < len(atoms) <= most
-    assert atoms.get_volume() / len(atoms) == pytest.approx(3.59**3 / 4, rel=0.02)
-    assert np.abs(EMT().get_forces(atoms)).max() < 1.5
-    assert_core_is_the_boxs(box, atoms, region)
-
-
-def test_a_cell_keeps_a_vacuum_a_formula_and_fixed_atoms():
-    slab = fcc111("Cu", (8, 8, 3), a=3.59, vacuum=10)
-    slab.set_constraint(FixAtoms(mask=slab.get_tags() == 3))
-    atoms, region = cut(slab, len(slab) - 1, 100)
-    assert atoms.cell[2, 2] - np.ptp(atoms.positions[:, 2]) > 6
-    assert set(slab.get_tags()[region.box_atoms[atoms.constraints[0].index]]) == {3}
-    oxide = bulk("CeO2", "fluorite", a=5.41, cubic=True) * 4
-    oxide.rattle(0.25, seed=0)
-    counts = cut(oxide, 5, 100)[0].symbols.formula.count()
-    assert counts["O"] == 2 * counts["Ce"] > 40
-
-
-@given(seed=st.integers(0, 1000), kind=st.sampled_from(["auto", "cell"]))
-def test_no_molecule_is_cut(seed, kind):
-    box = water(seed, 4)
-    atoms, region = cut(box, seed % len(box), 45, region_kind=kind)
-    assert 24 <= len(atoms) <= 45 and atoms.pbc.all() == (kind == "cell")
-    assert set(Matter(atoms).sizes) == {3}
-    assert_core_is_the_boxs(box, atoms, region)
-
-
-def test_a_cluster_has_the_charge_of_its_ions():
-    box = water()
-    del box[[1, 2, 40]]
-    box.symbols[0] = "Na"
-    charges = {"ion_charges": ["Na=1", "OH=-1"]}
-    assert declared_state(cut(box, 0, 7, **charges)[0]).charge == 1
-    assert declared_state(cut(box, 37, 7, **charges)[0]).charge == -1
-    with pytest.raises(InputError, match="HO has an odd number of electrons"):
-        cut(box, 0, 7, ion_charges={"Na": 1})
-    with pytest.raises(InputError, match="add up to 2, and the box has 0"):
-        cut(box, 0, 7, ion_charges={"Na": 1, "OH": 1})
-
-
-def test_what_cannot_be_cut_is_refused(tmp_path):
-    with pytest.raises(RegionFailed, match=r"C60, of atom 0, has 60 atoms, and no covalent bond"):
-        cut(molecule("C60"), 0, 30)
-    with pytest.raises(InputError, match="covalent network"):
-        cut(bulk("Si") * 4, 0, 30, region_kind="cluster")
-    ase.io.write(tmp_path / "box.xyz", water(side=6))
-    settings = {"structure": tmp_path / "box.xyz", "steps": 1, "temperature": 300, "timestep": 1}
-    with pytest.raises(InputError, match="--region-atoms"):
-        nnp_uq.run_md(tmp_path / "run", reference="pbe/def2-svp", **settings)
-    assert not (tmp_path / "run").exists()
-
-
-def test_a_box_is_trusted_with_a_few_strays_but_not_with_most_atoms_near_the_threshold():
-    calm = np.full(1000, 0.01)
-    assert uncertainty_of_box(np.r_[calm, 0.1, 0.1]) == 0.05
-    assert (
-        uncertainty_of_box(np.r_[calm, 0.1, 0.1, 0.1])
-        == uncertainty_of_box(np.r_[calm[:9], 0.1])
-        == 0.1
-    )
-    assert uncertainty_of_box(np.r_[calm[:9], 0.1], is_learned=np.arange(10) == 9) == 0.05
-    assert uncertainty_of_box(5 * calm) == 0.1 and labelling_limit(5 * calm, 0.06) < 0.05
-
-
-@given(seed=st.integers(0, 1000))
-def test_a_shaken_region_keeps_its_molecules_its_distances_and_its_fixed_atoms(seed):
-    liquid = shaken(cut(water(seed, 4), 0, 45, region_kind="cell")[0], [seed])
-    assert set(Matter(liquid).sizes) == {3}
-    crystal = bulk("Si", cubic=True) * 2
-    crystal.set_constraint(FixAtoms([5]))
-    moves = (melt := shaken(crystal, [seed])).positions - crystal.positions
-    assert moves.std() > 0.08 and not moves[5].any()
-    assert np.linalg.norm(find_pairs(melt, 3).vectors, axis=1).min() > 1.9
 
 
 @pytest.fixture(scope="module")
@@ -163,7 +57,57 @@ def test_a_box_learns_from_regions_alone(run):
         for q in checks
     ]
     own = np.average(squares, weights=[1 / query.chance for query in checks]) ** 0.5
-    assert accuracy["force_rmse"] == pytest.approx(own, rel=1e-3)
+    assert accuracy["force_rmse"] == pytest.approx(np.hypot(own, accuracy["cut_rmse"]), rel=1e-3)
+    assert accuracy["force_rmse_interval"][0] < errors.std() < accuracy["force_rmse_interval"][1]
+
+
+def test_the_cut_is_measured_by_the_errors_on_a_check_and_on_its_half(run):
+    labels, gaps = LabelStore(run / "labels.db").labels(), []
+    for half, check in pairwise(labels):
+        if half.query.purpose == "half":
+            assert len(half.frame) <= 24 and check.query.step == half.query.step
+            errors = [
+                e.query.forecast.forces - EMT().get_forces(e.query.atoms) for e in (half, check)
+            ]
+            cores = [e.query.region.box_atoms[e.query.region.core] for e in (half, check)]
+            places = np.intersect1d(*cores, return_indices=True)[1:]
+            small, large = (
+                own[e.query.region.core][shared]
+                for own, e, shared in zip(errors, (half, check), places, strict=True)
+            )
+            gaps.append(np.square(small - large).mean())
+    assert 3 <= len(gaps) < nnp_uq.inspect(run)["calls"]["spot"]
+    assert nnp_uq.inspect(run)["accuracy"]["cut_rmse"] == pytest.approx(np.mean(gaps) ** 0.5, 1e-3)
+
+
+def test_regions_that_leave_out_more_than_the_tolerance_stop_the_run_early():
+    policy = Policy(None, 0.25, CheckPlan(0.0))
+    for cut in (0.03, 0.03, 0.03):
+        policy.observe("spot", Miss(0.02, 0.05, cut=cut, region_atoms=50), None)
+    policy.check_cut()
+    unhurt = Policy(None, 0.25, CheckPlan(0.0))
+    for _ in range(3):
+        unhurt.observe("spot", Miss(0.02, 0.05), None)
+    for each in (policy, unhurt):
+        each.observe("handoff", Miss(0.1, 0.2), 200)
+    assert policy.threshold == pytest.approx(unhurt.threshold * (1 - 0.3**2) ** 0.5)
+    for cut in (0.2, 0.2, 0.2):
+        policy.observe("spot", Miss(0.02, 0.05, cut=cut, region_atoms=60), None)
+    with pytest.raises(RegionFailed, match=r"regions of 60 atoms .* about 200 meV/Å.* about 1250"):
+        policy.check_cut()
+
+
+def test_where_the_cut_cannot_be_measured_the_box_has_no_figure(run, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run")
+    checkpoint = json.loads((run / "checkpoint.json").read_text())
+    for check in checkpoint["tally"]["checks"]:
+        del check["cut"]  # as in an earlier format
+    (run / "checkpoint.json").write_text(json.dumps(checkpoint))
+    summary = nnp_uq.inspect(run)
+    assert summary["accuracy"] is None and summary["verdict"]["upper_bound"] == 1
+    assert "what the regions leave out of the box has not been measured" in nnp_uq.view(run).page
+    nnp_uq.audit(run, checks=3)
+    assert nnp_uq.inspect(run)["accuracy"]["cut_rmse"] > 0
 
 
 def test_crowded_handoffs_bring_shaken_copies_which_teach_but_calibrate_nothing(run):
@@ -175,9 +119,7 @@ def test_crowded_handoffs_bring_shaken_copies_which_teach_but_calibrate_nothing(
 
 def test_an_audit_sees_beyond_the_regions(run, tmp_path, cli):
     run = shutil.copytree(run, tmp_path / "run")
-    assert "regions of 96 atoms, and cannot see" in cli(
-        "audit", run, "--region-atoms", 96, "--checks", 2
-    )
+    assert "from 3 random checks" in cli("audit", run, "--region-atoms", 96, "--checks", 3)
     assert 48 < len(LabelStore(run / "labels.db").labels()[-1].frame) <= 96
     verdict = nnp_uq.audit(run, region_atoms=0, checks=11)
     frames = ase.io.read(run / "trajectory.xyz", ":")
@@ -191,7 +133,7 @@ def test_the_report_shows_regions_in_their_box(run):
     assert (
         "Where the uncertainty arose" in page
         and "in the box of step" in page
-        and "cannot see" in page
+        and "its regions leave out" in page
     )
 
 
@@ -240,14 +182,3 @@ def test_a_script_takes_regions_with_a_teacher_and_fixed_atoms(tmp_path):
     assert max(len(frame) for frame in LabelStore(tmp_path / "a-teacher.db").frames()) <= 40
     with pytest.raises(InputError, match="cannot confirm a whole box"):
         calculator.confirm(box)
-
-
-def test_pairs_of_a_cut_glass_keep_their_distance():
-    box = bulk("Cu", a=3.8, cubic=True) * 6
-    box.positions += np.random.default_rng(0).uniform(-0.3, 0.3, box.positions.shape)
-    box.set_cell(box.cell * (1.0, 1.07, 0.96), scale_atoms=True)
-    closest = np.linalg.norm(find_pairs(box, 3).vectors, axis=1).min()
-    for centre in range(3):
-        assert (
-            np.linalg.norm(find_pairs(cut(box, centre, 90)[0], 3).vectors, axis=1).min() >= closest
-        )

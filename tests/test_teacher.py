@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import ase.io
@@ -15,6 +16,9 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.units import kB
 
 import nnp_uq
+from nnp_uq.active import fine_tuning
+from nnp_uq.active.fine_tuning import better_fine_tuned
+from nnp_uq.active.settings import LearningSettings
 from nnp_uq.calculators import AdaptiveCalculator, NNPCalculator
 from nnp_uq.cli.options import configured
 from nnp_uq.data.store import LabelStore
@@ -26,7 +30,8 @@ from tests.runs import column, stored, wait_until
 from tests.systems import Cheap, cluster, data_set, labelled
 
 TEACHER = {"calculator": "tests.systems.Cheap", "level": "cheap"}
-SETTINGS = {"reference": "emt", "temperature": 400, "timestep": 4, "learning": {"steps": 60}}
+SETTINGS = {"reference": "emt", "temperature": 400, "timestep": 4}
+SETTINGS["learning"] = {"steps": 60, "replay_frames": 80}
 
 
 @pytest.fixture(scope="module")
@@ -238,3 +243,36 @@ def test_excluding_a_teachers_label_mends_the_base_and_the_model(run, tmp_path):
     atoms = ase.io.read(copy / "trajectory.xyz").copy()
     errors = NNPCalculator(copy / "model.nnp").get_forces(atoms) - EMT().get_forces(atoms)
     assert np.abs(errors).max() < 0.1
+
+
+def test_a_taught_networks_uncertainty_matches_its_error_from_the_first_labels_on(run):
+    model, frames = load_model(run / "model.nnp"), ase.io.read(run / "trajectory.xyz", ":")
+    errors = np.array([f.get_forces() - EMT().get_forces(f.copy()) for f in frames])
+    epistemic = np.array([frame.arrays["epistemic"] for frame in frames])
+    assert len(model.replay) < 20
+    assert 0.5 < np.sqrt(np.mean(epistemic**2)) / errors.std() < 4
+
+
+@pytest.mark.parametrize("factor", [0.01, 100])
+def test_the_base_is_fine_tuned_only_if_that_has_missed_by_less(run, factor):
+    model, labels = load_model(run / "model.nnp"), LabelStore(run / "labels.db").labels()
+    trials = [each._replace(errors=factor * each.errors) for each in model.trials]
+    settings, hardware = LearningSettings(steps=10), ("auto", "cpu")
+    chosen = better_fine_tuned(replace(model, trials=trials), labels, settings, 0, hardware)
+    assert (chosen is not None) == (factor > 1)
+
+
+def test_a_run_goes_on_with_the_fine_tuned_base_and_resumes(run, tmp_path, monkeypatch, caplog):
+    run = shutil.copytree(run, tmp_path / "run")
+    monkeypatch.setattr(fine_tuning, "_CONTESTS", [len(load_model(run / "model.nnp").replay) + 1])
+    monkeypatch.setattr(fine_tuning, "_CLEARLY", np.inf)
+    first = nnp_uq.run_md(run, **configured(run / "run.yaml", {"steps": 260, "spot_checks": 0.1}))
+    model = load_model(run / "model.nnp")
+    assert model.base is None and model.history.is_fine_tuned
+    second = nnp_uq.run_md(run, **configured(run / "run.yaml", {"steps": 300}))
+    assert second.teacher_calls == first.teacher_calls and "no help" not in caplog.text
+    assert (
+        len(load_model(run / "model.nnp").replay) == second.reference_calls > first.reference_calls
+    )
+    for frame in ase.io.read(run / "trajectory.xyz", "201:"):
+        assert np.linalg.norm(frame.get_forces() - EMT().get_forces(frame), axis=1).max() < 0.25

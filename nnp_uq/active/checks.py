@@ -7,8 +7,10 @@ from functools import lru_cache
 import numpy as np
 
 from nnp_uq.errors import InputError
+from nnp_uq.uncertainty.accuracy import LEAST_CHECKS
 
 USUAL_CHECKS = 20  # of a run
+CHECKS_OF_REGIONS = 14  # With their halves, they come to as many calls.
 _LEAST_PERIOD = 10  # A short run is not worth more than a tenth of its steps.
 # A run of unknown length starts with this period, and gets four checks each time that it doubles.
 _FIRST_PERIOD, _PER_DOUBLING = 32, 4
@@ -17,6 +19,11 @@ _FIRST_PERIOD, _PER_DOUBLING = 32, 4
 def lot(digest: str) -> float:
     """A uniform number from the end of a hash: what is repeated draws the same."""
     return int(digest[-13:], 16) / 16**13
+
+
+def needs_half(checks: int, halves: int) -> bool:
+    """After so many of each. The first ones do, so that a region too small is found out early."""
+    return halves < LEAST_CHECKS or 4 * (halves - LEAST_CHECKS + 1) <= checks - LEAST_CHECKS + 2
 
 
 def drawn_atom(epistemic: np.ndarray, is_free: np.ndarray, own_lot: float) -> tuple[int, float]:
@@ -35,6 +42,7 @@ class CheckPlan:
     share: float | None = None
     steps: int | None = None  # the run's length, if it is known
     seed: int = 0
+    count: int = USUAL_CHECKS
 
     def __post_init__(self) -> None:
         if not 0 <= (self.share or 0) <= 1:
@@ -51,7 +59,7 @@ class CheckPlan:
 
     def _period(self, step: int) -> int:
         if self.steps is not None:
-            return max(self.steps // USUAL_CHECKS, _LEAST_PERIOD)
+            return max(self.steps // self.count, _LEAST_PERIOD)
         return max(2 ** step.bit_length() // (2 * _PER_DOUBLING), _FIRST_PERIOD)
 
 

@@ -107,6 +107,17 @@ class Fidelity:
         prediction = self.predict(query.atoms)
         return replace(query, forecast=prediction.forecast if prediction else None)
 
+    def label(self, queries: Sequence[Query], atoms: Atoms) -> list[Label]:
+        """The queries that one step of these atoms has made."""
+        queries = list(map(self.with_forecast, queries))
+        if queries[0].purpose != "spot" or not self.policy.needs_half:
+            return self.source.label_all(queries)
+        check = self.scope.of(atoms).paired(queries[0], Query(atoms), self.evaluator, self.source)
+        label = self.source.label_one(check)
+        if check.half is not None:
+            self.policy.check_cut()
+        return [label]
+
     def uncertainty(
         self, prediction: Prediction | None, atoms: Atoms, learned: Sequence[Query] = ()
     ) -> float:

@@ -90,7 +90,7 @@ class Loop:
                 prediction, jump = _renewed(fidelity, atoms, prediction, jump)
                 continue
             queries = queries_for(decision, prediction, fidelity.evaluator)
-            labels = source.label_all(list(map(fidelity.with_forecast, queries)))
+            labels = fidelity.label(queries, atoms)
             self._learn(fidelity)
             if scope.is_whole:
                 after = fidelity.predict(atoms)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from ase import Atoms
 
-from nnp_uq.active.checks import CheckPlan
+from nnp_uq.active.checks import CheckPlan, needs_half
 from nnp_uq.active.steering import Steering
 from nnp_uq.data.records import Miss, Purpose, Query, Region
-from nnp_uq.errors import InputError
+from nnp_uq.errors import InputError, RegionFailed
+from nnp_uq.uncertainty.cut import NO_CUT, CutError
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
 
 
@@ -32,6 +33,7 @@ class Policy:
             raise InputError("give a threshold or a tolerance, not both")
         self.tolerance: float | None = None
         self._fixed, self._steering, self._wait = 0.0, Steering(), 0
+        self._spots, self._cuts, self._cut = 0, list[Miss](), NO_CUT  # at the latest size
         self.has_scouted = False  # since the last step that was accepted
         if threshold is None:
             self.aim_at(DEFAULT_TOLERANCE if tolerance is None else tolerance)
@@ -58,7 +60,21 @@ class Policy:
     def threshold(self) -> float:
         if self.tolerance is None:
             return self._fixed
-        return self._steering.threshold(self.tolerance)
+        return self._steering.threshold(self._cut.left_of(self.tolerance))
+
+    @property
+    def needs_half(self) -> bool:
+        """Whether the next check of a region is to measure what its cut leaves out."""
+        return needs_half(self._spots, len(self._cuts))
+
+    def check_cut(self) -> None:
+        if self.tolerance is not None and (factor := self._cut.growth_needed(self.tolerance)):
+            size = self._cuts[-1].region_atoms or 0
+            raise RegionFailed(
+                f"regions of {size} atoms leave out forces of about {1000 * self._cut.value:.0f} "
+                f"meV/Å, which by themselves miss the tolerance. Resume with region_atoms of about "
+                f"{10 * math.ceil(factor * size / 10)}, or a larger tolerance"
+            )
 
     def decide(
         self,
@@ -82,6 +98,16 @@ class Policy:
         """Take a label's score. An audit's is of an older model, and a rattled copy's far out."""
         if purpose in ("handoff", "ahead", "spot") and miss is not None:
             self._steering.observe(miss.epistemic, miss.error, wait, purpose == "ahead")
+        if purpose == "spot" and miss is not None:
+            self._observe_cut(miss)
         self.has_scouted |= purpose == "ahead"
         if purpose in ("handoff", "ahead"):
             self._wait = 0
+
+    def _observe_cut(self, miss: Miss) -> None:
+        if miss.cut is not None:
+            if self._cuts and self._cuts[-1].region_atoms != miss.region_atoms:
+                self._spots, self._cuts = 0, []
+            self._cuts.append(miss)
+            self._cut = CutError.of([each.cut for each in self._cuts]) or NO_CUT
+        self._spots += 1

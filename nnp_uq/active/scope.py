@@ -11,6 +11,7 @@ from ase.calculators.calculator import BaseCalculator
 from nnp_uq.active.first_labels import rattled_copies
 from nnp_uq.active.policy import Decision
 from nnp_uq.active.ranking import ranked
+from nnp_uq.active.source import Source
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.data.constraints import free_atoms
@@ -52,6 +53,9 @@ class Scope(Protocol):
     def audited(self, saved: Query, atom: int, evaluator: Evaluator | None) -> Query:
         """What checks a saved frame, and that atom in it, against the forces that were used."""
 
+    def paired(self, check: Query, box: Query, evaluator: Evaluator, source: Source) -> Query:
+        """The check, once that has been labelled which shows what its cut leaves out."""
+
 
 class Whole:
     is_whole, teachers_share = True, 0.5
@@ -78,3 +82,6 @@ class Whole:
 
     def audited(self, saved: Query, atom: int, evaluator: Evaluator | None) -> Query:
         return saved
+
+    def paired(self, check: Query, box: Query, evaluator: Evaluator, source: Source) -> Query:
+        return check

@@ -19,6 +19,7 @@ Purpose = Literal[
     "handoff",  # a step that the model was not trusted with
     "ahead",  # a structure that such a step was heading for
     "spot",  # a step that it was trusted with, drawn at random
+    "half",  # such a check's region at half its size, to measure what the cut leaves out
     "confirm",  # a geometry at which the user wants the reference's word
     "audit",  # a saved frame, drawn at random afterwards
     "selected",  # by a round of `learn`
@@ -60,6 +61,15 @@ class Region:
         return cls(arrays["box_atom"], arrays["core"]) if "box_atom" in arrays else None
 
 
+class Half(NamedTuple):
+    """The model's errors on a region that was cut around the same atom, at half the size."""
+
+    atoms: np.ndarray  # of its core, as indices in the larger region
+    errors: np.ndarray
+    region_atoms: int  # the limit that the larger one was cut to
+    doublings: float = 1.0  # of that one's size, of which each would change the errors as much
+
+
 @dataclass(frozen=True, eq=False)
 class Query:
     atoms: Atoms
@@ -70,6 +80,7 @@ class Query:
     chance: float | None = None  # with which a random check was drawn
     wait: int | None = None  # of a hand-off: the steps accepted since the one before
     region: Region | None = None
+    half: Half | None = None  # of a check. Only what it makes of the miss is stored.
 
     @property
     def is_shaken(self) -> bool:
@@ -101,6 +112,8 @@ class Miss(NamedTuple):
     energy_error: float | None = None  # of the whole structure
     covered: float | None = None  # share of the atoms within their bound
     free_atoms: int | None = None
+    cut: float | None = None  # of a component: the error that a region leaves out, by its half
+    region_atoms: int | None = None  # the limit of size that this was measured for
 
     @classmethod
     def of(cls, query: Query, truth: Frame) -> "Miss | None":
@@ -110,6 +123,10 @@ class Miss(NamedTuple):
         errors = np.linalg.norm(forecast.forces - truth.forces, axis=1)[free]
         bounds, energy = forecast.force_error_bound, forecast.energy
         is_bounded = bounds is not None and np.isfinite(bounds).all() and len(errors) > 0
+        cut: tuple[float, int] | tuple[()] = ()
+        if (half := query.half) is not None:
+            gaps = (forecast.forces - truth.forces)[half.atoms] - half.errors
+            cut = math.sqrt(half.doublings * np.mean(gaps**2)), half.region_atoms
         return cls(
             float(forecast.epistemic[free].max(initial=0)),
             float(errors.max(initial=0)),
@@ -117,6 +134,7 @@ class Miss(NamedTuple):
             None if energy is None or truth.energy is None else energy - truth.energy,
             float(np.mean(errors <= np.asarray(bounds)[free])) if is_bounded else None,
             len(errors),
+            *cut,
         )
 
 

@@ -22,6 +22,10 @@ class Architecture(Settings):
     wall: float = Field(0.65, ge=0, le=1)
     estimator: Literal["counted", "evidential", "sngp"] = "counted"
 
+    @property
+    def reach(self) -> float:
+        return self.cutoff * len(self.degrees)
+
 
 Preset = Literal["default", "accurate"]
 PRESETS: dict[str, Architecture] = {

@@ -25,6 +25,7 @@ _KINDS = {
     "handoff": Kind("hand-off", "hand-offs", "steps too uncertain to trust", charts.ORANGE),
     "ahead": Kind("look ahead", "looks ahead", "where an uncertain step was heading", charts.BLUE),
     "spot": Kind("spot check", "spot checks", "trusted steps, drawn at random", charts.GREEN),
+    "half": Kind("half of a check", "halves of checks", "that show what a region's cut leaves out"),
     "confirm": Kind("confirmation", "confirmations", "that the script asked for", charts.BLUE),
     "selected": Kind(
         "selected frame", "selected frames", "the walkers' most uncertain", charts.BLUE

@@ -7,6 +7,7 @@ from nnp_uq.active.checks import USUAL_CHECKS
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.runs.summary import Summary
 from nnp_uq.runs.tally import UNFAMILIAR, Familiarity
+from nnp_uq.uncertainty.accuracy import LEAST_CHECKS
 from nnp_uq.uncertainty.tolerance import ALLOWED_SHARE
 
 PURPOSES = {
@@ -16,13 +17,17 @@ PURPOSES = {
     "handoff": "hand-offs",
     "ahead": "structures ahead of the run",
     "spot": "random checks",
+    "half": "their halves",
     "confirm": "confirmed geometries",
     "selected": "selected in rounds",
     "check": "tests of the level of theory",
     "given": "given structures",
     "suspect": "suspect results",
 }
-_BEYOND = " The checks were of regions of {} atoms, and cannot see what lies beyond those."
+_CUT = (
+    " These are the box's: they allow for about {:.0f} meV/Å that its regions leave out, as "
+    "measured on regions of two sizes."
+)
 
 
 class Conclusion(NamedTuple):
@@ -45,17 +50,16 @@ class Conclusion(NamedTuple):
         command += "" if (folder.read_settings() or {}).get("reference") else " --reference REF"
         measured, advice = str(accuracy or ""), ""
         if accuracy is None and trusted > 0:
-            cause = "format 1 kept too little of its checks" if verdict and verdict.checks else ""
-            measured = f"The accuracy is not known: {cause or 'no step was checked at random'}."
+            measured = f"The accuracy is not known: {_why_unknown(summary, bool(size))}."
             advice, command = "To measure it", f"{command} --checks {USUAL_CHECKS}"
+            command += f" --region-atoms {2 * size}" if size else ""
         elif accuracy is not None and accuracy.steps < trusted:
             measured += f" The other {trusted - accuracy.steps:,} had no chance of a check."
-        if size and accuracy is not None:
+        if size and accuracy is not None and accuracy.cut_rmse:
+            measured += _CUT.format(1000 * accuracy.cut_rmse)
             audit = folder.read_audit()
-            seen = audit.region_atoms if audit.steps == summary.steps and audit.checks else size
-            measured += _BEYOND.format(seen) if seen else " The checks were of the whole box."
-            if seen == size:
-                advice, command = "To see further", f"{command} --region-atoms {2 * size}"
+            if audit.steps != summary.steps or audit.region_atoms in (None, size):
+                advice, command = "To check that", f"{command} --region-atoms {2 * size}"
                 command += f" --checks {USUAL_CHECKS}"
         if not (advice or size) and verdict is not None and verdict.checks_needed:
             advice = "To tighten the bound"
@@ -73,6 +77,16 @@ class Conclusion(NamedTuple):
     def __str__(self) -> str:
         advice = self.command and f"{self.advice}: {self.command}"
         return "\n".join(filter(None, [*self[:4], advice]))
+
+
+def _why_unknown(summary: Summary, has_regions: bool) -> str:
+    if not (checks := summary.spot_checks + summary.audit_calls):
+        return "no step was checked at random"
+    if checks < LEAST_CHECKS:
+        return f"it takes {LEAST_CHECKS} random checks, and the run has {checks}"
+    if has_regions:
+        return "what the regions leave out of the box has not been measured"
+    return "too few of its checks can be used"
 
 
 def _calls(summary: Summary) -> str:

@@ -9,8 +9,9 @@ from nnp_uq.active.checks import lot
 from nnp_uq.data.records import Miss
 from nnp_uq.data.rows import Entry
 from nnp_uq.runs.steps import StepRecord
-from nnp_uq.uncertainty.accuracy import Accuracy, Population, Sample
+from nnp_uq.uncertainty.accuracy import LEAST_CHECKS, Accuracy, Population, Sample
 from nnp_uq.uncertainty.calibration import MEAN_LENGTH
+from nnp_uq.uncertainty.cut import NO_CUT, CutError
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE, Verdict
 
 # Past this `epistemic`, the model expects to miss the usual tolerance.
@@ -26,12 +27,13 @@ class Check:
     chance: float = 1.0  # with which it was drawn
     lot: float = 0.0  # uniform up to that: it would have been drawn at any chance above this
     sample: Sample | None = None  # Format 1 did not keep it.
+    cut: float | None = None  # of a region that was paired with its half; 0 of a whole box
 
     @classmethod
     def of(cls, miss: Miss | None, atoms: int, row: int) -> "Check":
         assert miss and miss.force_rmse is not None and miss.energy_error is not None
         errors = miss.error, miss.force_rmse, miss.energy_error / atoms
-        return cls(miss.error, row, sample=Sample(miss.epistemic, *errors))
+        return cls(miss.error, row, sample=Sample(miss.epistemic, *errors), cut=miss.cut)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Check":
@@ -90,7 +92,8 @@ class Tally:
             assert label.chance is not None
             check = Check.of(label.miss, label.atoms, label.row)
             own_lot = label.chance * lot(label.geometry[:-13])  # The end of the name drew it.
-            self.checks.append(replace(check, chance=label.chance, lot=own_lot))
+            cut = 0.0 if record.source == "reference" else check.cut
+            self.checks.append(replace(check, chance=label.chance, lot=own_lot, cut=cut))
         chance = (label.chance if label else record.chance) or 0.0
         self.least_chance = min(self.least_chance, chance)
         (self.sampled if chance else self.unsampled).add(record.max_epistemic)
@@ -113,13 +116,19 @@ class Tally:
     ) -> Verdict:
         """From those checks alone that every trusted step had the same chance to be among."""
         spots = [check for check in self.checks if check.lot < self.least_chance]
-        if self.per_atom:  # They favour uncertain atoms, which is safe. An audit may see further.
-            spots = [] if self._audited(audit) else self.checks
+        checks: Sequence[Check | None] = [*spots, *self._audited(audit)]
+        cut: CutError | None = NO_CUT
+        if self.per_atom:  # They favour uncertain atoms, which is safe.
+            checks, cut = self._of_box(audit, withdrawn)
         errors = [
             math.nan if check is None else check.error
-            for check in (*spots, *self._audited(audit))
+            for check in checks
             if check is None or check.row not in withdrawn
         ]
+        if cut is None:  # A region within the tolerance then says nothing of the box.
+            errors = [error if error > tolerance else math.nan for error in errors]
+        else:
+            errors = list(map(cut.added_to, errors))
         steps = self.trusted_steps if is_complete and not self.per_atom else None
         return Verdict.of(errors, tolerance, steps, self.per_atom)
 
@@ -133,12 +142,32 @@ class Tally:
             mean = sum(1 / check.chance for check in own) / max(len(own), 1)
             return [(c.sample, 1 / c.chance / mean) for c in own if c.sample]
 
+        if self.per_atom:
+            checks, cut = self._of_box(audit, withdrawn)
+            own = usable(checks)
+            if cut is None or len(own) < LEAST_CHECKS:
+                return None
+            return cut.accuracy(own, self.trusted_steps, tolerance)
         spots, audited = usable(self.checks), usable(self._audited(audit))
-        if self.per_atom and (checks := audited or spots):
-            return Accuracy.of_atoms(checks, self.trusted_steps, tolerance)
-        if audited and self.unsampled.steps:
+        if len(audited) >= LEAST_CHECKS and self.unsampled.steps:
             return Accuracy.of(audited, self.sampled + self.unsampled, tolerance)
-        return Accuracy.of(spots + audited, self.sampled, tolerance) if spots or audited else None
+        own = spots if self.unsampled.steps else spots + audited
+        return Accuracy.of(own, self.sampled, tolerance) if len(own) >= LEAST_CHECKS else None
+
+    def _of_box(
+        self, audit: Audit, withdrawn: Container[int]
+    ) -> tuple[Sequence[Check | None], CutError | None]:
+        """An audit's checks, which may see further, or else the run's. And what they leave out."""
+
+        def cut_of(checks: Sequence[Check | None]) -> CutError | None:
+            return CutError.of([c.cut for c in checks if c and c.row not in withdrawn])
+
+        audited = self._audited(audit)
+        if audit.region_atoms == 0 and len(audited) >= LEAST_CHECKS:
+            return audited, NO_CUT
+        if (cut := cut_of(audited)) is not None:
+            return audited, cut
+        return self.checks or audited, cut_of(self.checks)
 
     def _audited(self, audit: Audit) -> Sequence[Check | None]:
         return audit.checks if audit.steps == self.last_step else ()

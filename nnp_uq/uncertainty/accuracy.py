@@ -16,6 +16,7 @@ from nnp_uq.uncertainty.tolerance import CONFIDENCE
 
 Interval = tuple[float, float]
 
+LEAST_CHECKS = 3  # Fewer give no interval.
 _TAILS = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
 _BIN = 0.02  # in the logarithm of an uncertainty
 _TINY = 1e-12
@@ -80,6 +81,7 @@ class Accuracy:
     missed_share: float  # of the steps, in which a force is off by more than the tolerance
     missed_share_interval: Interval
     per_atom: bool = False  # The share is then of atoms, each with its nearest neighbours.
+    cut_rmse: float | None = None  # With regions: the part of the force RMSE that they leave out.
 
     @classmethod
     def of(

@@ -14,7 +14,7 @@ from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.active.assembly import Recipe
-from nnp_uq.active.checks import USUAL_CHECKS, lot
+from nnp_uq.active.checks import USUAL_CHECKS, lot, needs_half
 from nnp_uq.active.fidelity import Fidelity
 from nnp_uq.active.learner import Options
 from nnp_uq.active.regions.cutter import RegionSettings
@@ -82,7 +82,9 @@ def audit(
             with closing(judge.source.caller):
                 try:
                     for done, place in enumerate(places, start=1):
-                        found[place : place + 1] = [_check(judge, *drawn[place], size is not None)]
+                        halves = sum(bool(each and each.cut) for each in found)
+                        ways = size is not None, needs_half(place, halves)
+                        found[place : place + 1] = [_check(judge, *drawn[place], *ways)]
                         if progress is not None:
                             progress(done, len(places))
                 finally:
@@ -137,13 +139,20 @@ def _reference(
     return judge
 
 
-def _check(judge: Fidelity, step: int, saved: Atoms, is_per_atom: bool) -> Check | None:
+def _check(
+    judge: Fidelity, step: int, saved: Atoms, is_per_atom: bool, is_paired: bool
+) -> Check | None:
     judge.source.open()
     used = saved.get_potential_energy(), saved.get_forces(apply_constraint=False)
     forecast = Forecast(saved.arrays["epistemic"], saved.arrays["aleatoric"], *used)
-    query = Query(starting_point(saved), "audit", step, forecast=forecast)
-    atom = int(np.random.default_rng(step).choice(np.flatnonzero(query.judged)))
-    query = judge.scope.audited(query, atom, judge.learner.evaluator)
+    box, scope = (
+        Query(starting_point(saved), "audit", step, forecast=forecast),
+        judge.scope.of(saved),
+    )
+    atom = int(np.random.default_rng(step).choice(np.flatnonzero(box.judged)))
+    query = scope.audited(box, atom, judge.learner.evaluator)
+    if is_paired and not scope.is_whole:
+        query = scope.paired(query, box, judge.evaluator, judge.source)
     ((_, label),) = judge.source.label([query])
     if isinstance(label, Absurd):
         raise ReferenceFailed(label.cause)
@@ -152,6 +161,7 @@ def _check(judge: Fidelity, step: int, saved: Atoms, is_per_atom: bool) -> Check
         return None
     miss = Miss.of(query, label.frame)
     assert miss is not None
-    if is_per_atom and judge.scope.is_whole:  # All atoms give the RMSE, and one the verdict.
-        miss = miss._replace(error=float(np.linalg.norm((used[1] - label.frame.forces)[atom])))
+    if is_per_atom and scope.is_whole:  # All atoms give the RMSE, and one the verdict.
+        error = float(np.linalg.norm((used[1] - label.frame.forces)[atom]))
+        miss = miss._replace(error=error, cut=0.0)
     return Check.of(miss, len(query.atoms), label.row)

@@ -11,7 +11,10 @@ from tests.external.conftest import READY
 def test_sevennet_teaches_a_metal(tmp_path):
     bulk("Cu", a=3.59, cubic=True).write("start.xyz")
     settings = {"structure": "start.xyz", "steps": 50, "temperature": 500, "timestep": 4}
-    settings |= {"reference": "emt", "learning": {"steps": 60, "batch_atoms": 12}}
+    settings |= {
+        "reference": "emt",
+        "learning": {"steps": 60, "batch_atoms": 12, "replay_frames": 80},
+    }
     summary = nnp_uq.run_md("run", teacher=READY / "sevennet.yaml", **settings)
     assert summary.calls["explored"] == 9 and summary.teacher_calls > summary.reference_calls
     assert load_model("run/model.nnp").base.level["named"] == "SevenNet-0"

@@ -26,7 +26,10 @@ _CORE_DEPTH = 2.9  # Å from every face: no bond of such an atom crosses a seam
 _LEAST_SHARE = 0.1  # of an element that counts in a compound, and is no dopant
 
 
-def cut_cell(matter: Matter, centre: int, most: int) -> tuple[Atoms, Region]:
+def cut_cell(
+    matter: Matter, centre: int, most: int, charges: np.ndarray | None
+) -> tuple[Atoms, Region]:
+    """With the atoms' formal `charges` it is neutral if it can be. Without, it has the formula."""
     axes = np.linalg.qr(matter.box.cell.complete().array.T)[0].T
     nearby = matter.holding(centre, 3 * most).positions
     side = 2 * np.sort(np.abs(nearby @ axes.T).max(1))[min(most, len(nearby) - 1)]
@@ -42,7 +45,12 @@ def cut_cell(matter: Matter, centre: int, most: int) -> tuple[Atoms, Region]:
     sizes = np.log2(np.abs(np.linalg.det(cells))) + 3 * np.log2(heights.min(1))
     for cell in [*cells[np.argsort(mismatches - _WORTH_OF_SIZE * sizes / 2)], 0.5 * side * axes]:
         if (depths(middles, cell) > 0).sum() <= 1.1 * most:
-            kept = _balanced(matter, near, _filling(near, middles, cell, spacing))
+            kept = _filling(near, middles, cell, spacing)
+            if charges is None:
+                kept = _balanced(matter, near, kept)
+            else:
+                is_outer = depths(middles[kept], cell) < _CORE_DEPTH
+                kept = kept[_neutral(near.units[kept], charges[near.indices[kept]], is_outer)]
             if len(kept) <= most:
                 break
     kept = kept[np.isin(near.units[kept], near.units[kept[most:]], invert=True)]
@@ -106,6 +114,20 @@ def _filling(
         own = units == unit
         is_kept[own] = not clashes[own][:, is_kept].any()
     return candidates[is_kept]
+
+
+def _neutral(units: np.ndarray, charges: np.ndarray, is_outer: np.ndarray) -> np.ndarray:
+    """A mask of atoms, which come from the inside out: without outer ions that make up for a
+    defect's charge, or a cut's. All, if no such ions do."""
+    is_kept, excess = np.ones(len(units), bool), charges.sum()
+    outer = dict.fromkeys(units[is_outer & (units != units[0])][::-1].tolist())
+    ions = {unit: charges[units == unit].sum() for unit in outer}
+    while excess:
+        if not (alike := [unit for unit, charge in ions.items() if charge * excess > 0]):
+            return np.ones(len(units), bool)
+        unit = next((each for each in alike if abs(ions[each]) <= abs(excess)), alike[0])
+        is_kept[units == unit], excess = False, excess - ions.pop(unit)
+    return is_kept
 
 
 def _balanced(matter: Matter, near: Surroundings, kept: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Cutting the structures that a reference is shown of a box that is too large for it."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -10,8 +11,9 @@ from ase.data import covalent_radii
 from pydantic import Field, field_validator
 
 from nnp_uq.active.regions.cells import cut_cell
-from nnp_uq.active.regions.clusters import cut_cluster, state_of_units
-from nnp_uq.active.regions.matter import Matter, by_formula
+from nnp_uq.active.regions.clusters import cut_cluster
+from nnp_uq.active.regions.formal import FormalStates, by_formula, formal_states, usual_states
+from nnp_uq.active.regions.matter import Matter
 from nnp_uq.active.regions.seams import relax_seam
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.compositions import formula_of
@@ -51,38 +53,69 @@ class Cutter:
         self._charges, self._spins = map(by_formula, (settings.ion_charges, settings.radical_spins))
         self.kind = settings.region_kind
 
+    def halved(self) -> "Cutter":
+        (other := copy.copy(self)).most = max(self.most // 2, 1)
+        return other
+
     def is_needed_for(self, atoms: Atoms) -> bool:
         return len(atoms) > self.most
 
     def samples(self, box: Atoms, needs_cell: bool = False) -> list[Cut]:
         """One around each element. It refuses a box that cannot be cut."""
-        matter = Matter(box)
         if self.kind == "auto":  # Once: a run does not change its kind of label.
-            is_ion = np.isin(box.symbols, list(self._charges))
-            is_molecular = (matter.is_molecular & (matter.sizes > 1) | is_ion).all()
-            self.kind = "cluster" if is_molecular and not needs_cell else "cell"
-        if self.kind == "cluster":
-            self._check_state(matter)
-        elif any(own_state(box)) and not self._charges:
-            raise InputError(f"a cell that is cut from a box cannot share its {own_state(box)}")
+            self.kind = "cluster" if self._is_molecular(box) and not needs_cell else "cell"
+        matter = self._matter(box)
+        if (
+            self.kind == "cluster"
+            and (is_network := ~matter.is_molecular & matter.is_covalent).any()
+        ):
+            raise InputError(
+                f"atom {is_network.argmax()} is in a covalent network, which no cluster can be "
+                "cut from: leave the kind of region to be chosen"
+            )
         self._check_size(matter, int(matter.sizes.argmax()))
-        return [self._cut(matter, int(i)) for i in np.unique(box.numbers, return_index=True)[1]]
+        self._check_charge(box, states := self._states(matter))
+        firsts = np.unique(box.numbers, return_index=True)[1].tolist()
+        return [self._cut(matter, states, atom) for atom in firsts]
 
     def around(self, box: Atoms, centres: Iterator[int], model: Evaluator | None) -> Iterator[Cut]:
-        matter = Matter(box)
-        return (self._cut(matter, centre, model) for centre in centres)
+        states = self._states(matter := self._matter(box))
+        return (self._cut(matter, states, centre, model) for centre in centres)
 
-    def _cut(self, matter: Matter, centre: int, model: Evaluator | None = None) -> Cut:
+    def _is_molecular(self, box: Atoms) -> bool:
+        """Ions alone are a salt, of which a cluster would be all surface."""
+        matter, is_ion = Matter(box), np.isin(box.symbols, list(self._charges))
+        is_bound = matter.is_molecular & (np.bincount(matter.molecules)[matter.molecules] > 1)
+        is_held = matter.is_complex & (not box.pbc.any())
+        return bool(is_bound.any() and (is_bound | is_ion | is_held).all())
+
+    def _matter(self, box: Atoms) -> Matter:
+        return Matter(box, self.most if self.kind == "cluster" else np.inf)
+
+    def _states(self, matter: Matter) -> FormalStates | None:
+        if self.kind == "cluster" or self._charges:
+            return formal_states(matter, self._charges, self._spins)
+        return usual_states(matter)
+
+    def _cut(
+        self,
+        matter: Matter,
+        states: FormalStates | None,
+        centre: int,
+        model: Evaluator | None = None,
+    ) -> Cut:
         if not self.is_needed_for(matter.box):
             everything = np.roll(np.arange(len(matter.box)), -centre)
             return matter.box[everything], Region(everything, everything >= 0)
         self._check_size(matter, centre)
-        atoms, region = (cut_cell if self.kind == "cell" else cut_cluster)(
-            matter, centre, self.most
-        )
-        if self.kind == "cluster" or self._charges:
-            state = state_of_units(atoms.numbers, Matter(atoms).units, self._charges, self._spins)
-            declare(atoms, State(state.charge or None, state.spin or None))
+        if self.kind == "cell":
+            atoms, region = cut_cell(matter, centre, self.most, states and states.charges)
+        else:
+            atoms, region = cut_cluster(matter, centre, self.most)
+            self._check_size(matter, centre, len(atoms))
+        own = region.box_atoms[is_own := atoms.numbers == matter.box.numbers[region.box_atoms]]
+        if states is not None:
+            declare(atoms, State(*(int(each[own].sum()) or None for each in states)))
         if self.kind == "cell" and model is not None and model.model.knows(atoms.numbers):
 
             def predict(moved: Atoms) -> tuple[np.ndarray, np.ndarray]:
@@ -93,32 +126,37 @@ class Cutter:
         if self.kind == "cell":
             _check_seam(atoms, region)
         if "initial_magmoms" in matter.box.arrays:
-            atoms.set_initial_magnetic_moments(
-                matter.box.arrays["initial_magmoms"][region.box_atoms]
-            )
+            moments = matter.box.arrays["initial_magmoms"][region.box_atoms]
+            moments[~is_own] = 0  # of the caps
+            atoms.set_initial_magnetic_moments(moments)
         if len(fixed := np.flatnonzero(~free_atoms(matter.box)[region.box_atoms])):
             atoms.set_constraint(FixAtoms(fixed))
         return atoms, region
 
-    def _check_size(self, matter: Matter, atom: int) -> None:
+    def _check_size(self, matter: Matter, atom: int, capped: int = 0) -> None:
         own = matter.box.numbers[matter.units == matter.units[atom]]
-        if len(own) > self.most:
-            raise RegionFailed(
-                f"the molecule {formula_of(own)}, of atom {atom}, has {len(own)} atoms, and no "
-                f"covalent bond is ever cut: raise region_atoms from {self.most} to that at least"
-            )
+        if (size := max(len(own), capped)) <= self.most:
+            return
+        what, why = "molecule or group", "it has no single bond to cut"
+        if matter.is_complex[atom]:
+            what, why = "complex", "a metal keeps its ligands"
+        elif self.kind == "cell":
+            what, why = "molecule", "a cell takes molecules whole"
+        raise RegionFailed(
+            f"the {what} {formula_of(own)}, of atom {atom}, needs {size} atoms, and {why}: raise "
+            f"region_atoms from {self.most} to that at least"
+        )
 
-    def _check_state(self, matter: Matter) -> None:
-        box = matter.box
-        if (is_network := ~matter.is_molecular & matter.is_covalent).any():
+    def _check_charge(self, box: Atoms, states: FormalStates | None) -> None:
+        declared = own_state(box)
+        if states is None and any(declared):
             raise InputError(
-                f"atom {is_network.argmax()} is in a covalent network, which no cluster can be "
-                "cut from: leave the kind of region to be chosen"
+                f"a cell that is cut from a box cannot share its {declared}: give the ions' "
+                "charges, as in --ion-charge Na=1"
             )
-        total = state_of_units(box.numbers, matter.units, self._charges, self._spins).charge
-        if total != (declared := own_state(box).charge or 0):
+        if states is not None and (total := states.charges.sum()) != (declared.charge or 0):
             raise InputError(
-                f"the ions' charges add up to {total}, and the box has {declared}: "
+                f"the ions' charges add up to {total}, and the box has {declared.charge or 0}: "
                 "give each ion's, as in --ion-charge Na=1"
             )
 

@@ -1,24 +1,36 @@
-"""What a box is made of: molecules, which are never cut, and atoms of a solid or a melt."""
+"""What a box is made of: molecules and complexes, the pieces of large ones, and lone atoms."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from ase import Atoms
 from ase.data import covalent_radii
-from ase.formula import Formula
 from ase.symbols import symbols2numbers
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-from nnp_uq.data.compositions import formula_of
-from nnp_uq.data.elements import NON_METALS
+from nnp_uq.data.elements import NOBLE_GASES, NON_METALS
 from nnp_uq.data.pairs import find_pairs
-from nnp_uq.errors import InputError
 
-_BONDED = 1.2  # in sums of covalent radii
-_WIDEST_BOND = 2 * _BONDED * covalent_radii[NON_METALS].max()
+# In sums of covalent radii. A hydrogen atom that is shared, or hot, stays with its nearest atom.
+_BONDED, _STRETCHED = 1.2, 1.5
+_MOST_METALS = 8  # in a complex. With more, it is a piece of a solid or a melt.
+_TETRAHEDRAL = symbols2numbers("CSi")  # With four neighbours, all of their bonds are single.
+
+
+class Bonds(NamedTuple):
+    first: np.ndarray
+    second: np.ndarray
+    vectors: np.ndarray
+
+    def among(self, mask: np.ndarray) -> "Bonds":
+        return Bonds(*(each[mask] for each in self))
+
+    def both_ways(self) -> "Bonds":
+        turned = self.second, self.first, -self.vectors
+        return Bonds(*map(np.concatenate, zip(self, turned, strict=True)))
 
 
 class Surroundings(NamedTuple):
@@ -31,32 +43,54 @@ class Surroundings(NamedTuple):
 
 
 class Matter:
-    """An atom that is in no molecule is a unit by itself."""
+    """A unit is what a region takes whole: a molecule, a metal with its ligands, or a lone atom.
 
-    def __init__(self, box: Atoms) -> None:
+    One of over `largest` atoms is split at its single bonds, and its pieces are the units. Units
+    and molecules are named by their first atoms.
+    """
+
+    def __init__(self, box: Atoms, largest: float = np.inf) -> None:
         self.box, self.positions = box, box.positions.copy()
-        self.units, self.is_molecular = np.arange(len(box)), np.zeros(len(box), bool)
+        self.units = self.molecules = np.arange(len(box))
         self.is_covalent = np.isin(box.numbers, NON_METALS)
-        if self.is_covalent.any():
-            self._find_molecules(np.flatnonzero(self.is_covalent))
+        self.is_molecular = self.is_complex = np.zeros(len(box), bool)
+        self.cut_bonds = Bonds(*np.empty((2, 0), int), np.empty((0, 3)))  # from both ends
+        if not self.is_covalent.any():
+            return
+        bonds, is_metal = _bonds_of(box), ~np.isin(box.numbers, [*NON_METALS, *NOBLE_GASES])
+        is_covalent = self.is_covalent[bonds.first] & self.is_covalent[bonds.second]
+        self.is_molecular = self._join(bonds.among(is_covalent), lambda groups: self.is_covalent)
+        self.molecules = self.units
+        ends = np.concatenate(bonds.among(is_covalent)[:2])
+        self.degrees = np.bincount(ends, minlength=len(box))  # covalent bonds
 
-    def _find_molecules(self, covalent: np.ndarray) -> None:
-        part = Atoms(self.box.numbers[covalent], self.positions[covalent], cell=self.box.cell)
-        part.pbc, radii, size = self.box.pbc, covalent_radii[part.numbers], len(part)
-        _, first, second, vectors, _ = find_pairs(
-            part, min(2 * _BONDED * radii.max(), _WIDEST_BOND)
-        )
-        bonds = np.linalg.norm(vectors, axis=1) < _BONDED * (radii[first] + radii[second])
-        first, second, vectors = first[bonds], second[bonds], vectors[bonds]
-        graph = coo_array((np.ones(len(first)), (first, second)), shape=(size, size))
-        _, labels = connected_components(graph, directed=False)
-        whole = _unwrapped(part.positions, labels, first, second, vectors)
-        # What reaches round the cell to itself is a network.
-        is_torn = np.abs(whole[second] - whole[first] - vectors).max(1, initial=0) > 1e-6
-        own = ~np.isin(labels, labels[first[is_torn]])
-        self.is_molecular[covalent[own]] = True
-        self.positions[covalent[own]] = whole[own]
-        self.units[covalent[own]] = covalent[np.unique(labels, return_index=True)[1]][labels[own]]
+        def is_complex(groups: np.ndarray) -> np.ndarray:
+            metals, others = (np.bincount(groups, each) for each in (is_metal, self.is_covalent))
+            return ((metals > 0) & (metals <= _MOST_METALS) & (others > 0))[groups]
+
+        if is_metal.any():
+            self.is_complex = self._join(bonds, is_complex)
+        if (is_large := np.bincount(self.units)[self.units] > largest).any():
+            self._split(bonds.among(is_large[bonds.first]), is_large)
+
+    def _join(self, bonds: Bonds, is_wanted: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Make units of these groups. What reaches round the cell to itself is a network."""
+        groups = _groups(bonds, len(self.box))
+        whole = _unwrapped(self.box.positions, groups, *bonds)
+        gaps = whole[bonds.second] - whole[bonds.first] - bonds.vectors
+        is_torn = np.abs(gaps).max(1, initial=0) > 1e-6
+        own = is_wanted(groups) & ~np.isin(groups, groups[bonds.first[is_torn]])
+        self.positions[own], self.units = whole[own], np.where(own, groups, self.units)
+        return own
+
+    def _split(self, bonds: Bonds, is_large: np.ndarray) -> None:
+        ends, degrees = np.array(bonds[:2]), self.degrees
+        is_saturated = np.isin(self.box.numbers, _TETRAHEDRAL) & (degrees == 4)
+        is_inner = self.is_covalent & (self.box.numbers > 1) & (degrees > 1)
+        is_single = is_saturated[ends].any(0) & is_inner[ends].all(0)
+        pieces = _groups(bonds.among(~is_single), len(self.box))
+        self.units = np.where(is_large, pieces, self.units)
+        self.cut_bonds = bonds.among(pieces[bonds.first] != pieces[bonds.second]).both_ways()
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -93,16 +127,22 @@ class Matter:
         return found
 
 
-def by_formula(values: Mapping[str, int]) -> dict[str, int]:
-    """Spelled as `formula_of` does, so that OH and HO are the same."""
-    try:
-        return {
-            formula_of(np.array(symbols2numbers(list(Formula(k))))): v for k, v in values.items()
-        }
-    except (ValueError, KeyError) as error:
-        raise InputError(
-            f"{', '.join(values)}: give formulas, such as Na or OH ({error})"
-        ) from None
+def _bonds_of(box: Atoms) -> Bonds:
+    radii = covalent_radii[box.numbers] * ~np.isin(box.numbers, NOBLE_GASES)
+    _, first, second, vectors, _ = find_pairs(box, 2 * _BONDED * radii.max())
+    lengths = np.linalg.norm(vectors, axis=1) / np.maximum(radii[first] + radii[second], 1e-9)
+    shortest = np.full(len(box), _STRETCHED)
+    for end in (first, second):
+        np.minimum.at(shortest, end, lengths)
+    limits = np.maximum(_BONDED, shortest * (box.numbers == 1))
+    return Bonds(first, second, vectors).among(lengths <= np.maximum(limits[first], limits[second]))
+
+
+def _groups(bonds: Bonds, size: int) -> np.ndarray:
+    """For each atom, the first that bonds link it to."""
+    graph = coo_array((np.ones(len(bonds.first)), bonds[:2]), shape=(size, size))
+    _, labels = connected_components(graph, directed=False)
+    return np.unique(labels, return_index=True)[1][labels]
 
 
 def _unwrapped(

@@ -1,5 +1,7 @@
 """The scope of a box that is too large for the reference. No region's force is ever used."""
 
+import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
@@ -13,15 +15,20 @@ from nnp_uq.active.first_labels import MAX_RATTLES, rattled
 from nnp_uq.active.policy import Decision
 from nnp_uq.active.regions.choosing import Search, ranked_regions
 from nnp_uq.active.regions.cutter import Cutter, RegionSettings
+from nnp_uq.active.regions.matter import Matter
 from nnp_uq.active.regions.trust import uncertainty_of_box
 from nnp_uq.active.scope import HandOff, Scope, Whole
+from nnp_uq.active.source import Source
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame, naming
-from nnp_uq.data.records import Forecast, Query
+from nnp_uq.data.records import Forecast, Half, Purpose, Query
 from nnp_uq.data.rows import fingerprint
+from nnp_uq.errors import InputError, ReferenceFailed, RegionFailed
 from nnp_uq.reference.programs.assembly import Assembly
+
+log = logging.getLogger(__name__)
 
 
 def scope_for(settings: RegionSettings) -> Scope:
@@ -33,7 +40,7 @@ class Regions:
     teachers_share = 0.8  # Labels lower the uncertainty of a box's bulk only slowly.
 
     def __init__(self, cutter: Cutter) -> None:
-        self._cutter = cutter
+        self._cutter, self._has_warned = cutter, False
 
     def of(self, atoms: Atoms) -> Scope:
         return self if self._cutter.is_needed_for(atoms) else Whole()
@@ -90,10 +97,40 @@ class Regions:
         return [atoms for atoms, _, _ in islice(regions, count)]
 
     def audited(self, saved: Query, atom: int, evaluator: Evaluator | None) -> Query:
-        """The forces are those that the box had. Only the energy is the region's own."""
-        ((part, region),) = self._cutter.around(saved.atoms, iter([atom]), None)
-        used, own = saved.forecast, region.box_atoms
-        assert evaluator is not None and used is not None and used.forces is not None
-        energy = evaluator.predict_known(part).energy
-        forecast = Forecast(used.epistemic[own], used.aleatoric[own], energy, used.forces[own])
-        return replace(saved, atoms=part, forecast=forecast, region=region)
+        assert evaluator is not None
+        ((part, region),) = self._cutter.around(saved.atoms, iter([atom]), evaluator)
+        return _with_forecast(replace(saved, atoms=part, region=region), saved, evaluator)
+
+    def paired(self, check: Query, box: Query, evaluator: Evaluator, source: Source) -> Query:
+        assert check.region is not None
+        whole, centre = check.region.box_atoms, int(check.region.box_atoms[0])
+        try:
+            ((part, region),) = self._cutter.halved().around(box.atoms, iter([centre]), evaluator)
+            purpose: Purpose = "audit" if check.purpose == "audit" else "half"
+            half = _with_forecast(Query(part, purpose, check.step, region=region), box, evaluator)
+            truth = source.label_one(half).frame.forces
+        except (InputError, ReferenceFailed, RegionFailed) as error:
+            if not (self._has_warned or source.caller.is_out_of_time):
+                log.warning("A region of half the size cannot be checked: %s", error)
+                self._has_warned = True
+            return check
+        is_shared = (whole[:, None] == region.box_atoms) & check.judged[:, None] & half.judged
+        own, theirs = np.nonzero(is_shared)
+        assert half.forecast is not None and half.forecast.forces is not None
+        errors, doublings = (half.forecast.forces - truth)[theirs], 1.0
+        if not part.pbc.any():  # The network meets a vacuum where, in the box, it sees on.
+            reach = evaluator.model.shape.reach
+            distances = np.linalg.norm(Matter(box.atoms).around(centre, reach).positions, axis=1)
+            doublings = max(math.log2(np.sum(distances < reach) / len(whole)), 1)
+        found = Half(own, errors, self._cutter.most, doublings)
+        return replace(check, half=found) if len(own) else check
+
+
+def _with_forecast(query: Query, box: Query, evaluator: Evaluator) -> Query:
+    """Where the box's forces are on record: those, changed as the model says that the cut does."""
+    forecast, used = evaluator.predict_known(query.atoms).forecast, box.forecast
+    if used is not None and query.region is not None:
+        own, now = query.region.box_atoms, evaluator.predict_known(box.atoms).forces
+        forces = forecast.forces + (used.forces - now)[own]
+        forecast = Forecast(used.epistemic[own], used.aleatoric[own], forecast.energy, forces)
+    return replace(query, forecast=forecast)

@@ -22,6 +22,7 @@ _POLARISED = 1e-3  # ⟨S²⟩
 _SAME_ENERGY = 1e-7  # Ha
 _SAME_COUNT = 1e-3  # electrons
 _STABILITY_ROUNDS = 4
+_MOST_IN_MEMORY = 300  # basis functions, whose fitted integrals then take about 0.5 GB
 
 
 class Solver:
@@ -91,6 +92,8 @@ class Solver:
         method = (dft.RKS if self.is_restricted else dft.UKS)(self.system, xc=self.settings.xc)
         if self.settings.density_fit:
             method = method.density_fit(auxbasis=self.settings.auxbasis or self._auxbasis())
+            if self.system.nao <= _MOST_IN_MEMORY:  # Else PySCF computes them in every cycle.
+                method.with_df.build()
         method.disp = self.settings.dispersion
         method.grids.level = self.settings.grid_level
         return method

@@ -1,0 +1,81 @@
+"""Boxes on regions against real DFT, from nothing, with a teacher, and audited on larger regions.
+
+python -m benchmarks.real_regions methanol | vacancy   they resume; the vacancy needs pw.x
+"""
+
+import sys
+from pathlib import Path
+
+import ase.io
+import numpy as np
+from ase.build import bulk, molecule
+
+import nnp_uq
+from benchmarks.models import CACHE
+from benchmarks.regions import liquid
+
+READY = Path(__file__).parents[1] / "calculators"
+
+
+def methanol():
+    box = liquid(["H2O"] * 216, 6)
+    solute = molecule("CH3OH")
+    solute.translate(box.cell.sum(0) / 2 - 1.552 - solute.get_center_of_mass())
+    order = np.argsort(np.linalg.norm(box.positions[::3] - solute.get_center_of_mass(), axis=1))
+    spare = [*order[:8], *np.random.default_rng(0).choice(order[30:], 8, replace=False)]
+    del box[[3 * index + part for index in spare for part in range(3)]]
+    box = solute + box
+    box.cell, box.pbc = [3.104 * 6] * 3, True
+    return box
+
+
+def vacancy():
+    return (bulk("Si", a=5.47, cubic=True) * 4)[1:]
+
+
+PYSCF = {"calculator": "nnp_uq.calculators.PySCFCalculator"}
+PYSCF["arguments"] = {"xc": "pbe", "basis": "6-31g", "grid_level": 1, "conv_tol": 1e-7}
+PYSCF["arguments"]["auxbasis"] = "weigend"
+ESPRESSO = {"calculator": "ase.calculators.espresso.Espresso"}
+ESPRESSO["arguments"] = {
+    "profile": {"command": "pw.x", "pseudo_dir": "$CONDA_PREFIX/share/sssp/efficiency"},
+    "pseudopotentials": {"Si": "Si.pbe-n-rrkjus_psl.1.0.0.UPF"},
+    "kspacing": 0.07,
+    "koffset": [1, 1, 1],
+    "input_data": {"ecutwfc": 12, "ecutrho": 48, "conv_thr": 1e-6, "disk_io": "none"}
+    | {"occupations": "smearing", "degauss": 0.02},
+}
+# Each box, its run, and the size of the audit's regions.
+RUNS = {
+    "methanol": (
+        methanol,
+        {"reference": PYSCF, "teacher": "xtb", "region_atoms": 36, "steps": 2000}
+        | {"timestep": 0.5, "temperature": 300},
+        54,
+    ),
+    "vacancy": (
+        vacancy,
+        {"reference": ESPRESSO, "teacher": READY / "sevennet.yaml", "region_atoms": 40}
+        | {"steps": 1000, "timestep": 2, "temperature": 600},
+        72,
+    ),
+}
+AUDITED = 3
+
+
+def main(name):
+    build, settings, larger = RUNS[name]
+    if not (start := CACHE / f"real-{name}.xyz").exists():
+        ase.io.write(start, build())
+    summary = nnp_uq.run_md(folder := CACHE / f"real-{name}", structure=start, **settings)
+    assert summary.status == "finished", summary.reason
+    print(summary.calls, summary.teacher_calls, "of the teacher", summary.seconds)
+    print(summary.accuracy, summary.accuracy.cut_rmse, flush=True)
+    if not summary.audit_calls:
+        nnp_uq.audit(folder, checks=AUDITED, region_atoms=larger)
+    print(nnp_uq.inspect(folder)["accuracy"])
+
+
+if __name__ == "__main__":
+    for each in sys.argv[1:]:
+        main(each)
