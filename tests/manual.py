@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 _SMALLER = {
     r"pbe/def2-svp --teacher xtb": "xtb --teacher gfn1",
     r"pbe/def2-svp": "xtb",
+    r"(train data.xyz .*--teacher) xtb": r"\1 emt",  # The tests' data are of metals.
     r"--steps \d+": "--steps 30",
     r"--minutes \d+": "--steps 150",
     r"--checks \d+": "--checks 3",

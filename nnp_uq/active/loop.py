@@ -46,7 +46,7 @@ class Loop:
         self, reference: Fidelity, teacher: Teacher | None = None, kelvin: float | None = None
     ) -> None:
         self.reference, self.teacher, self._kelvin = reference, teacher, kelvin
-        self._former: Teacher | None = None  # whose time still counts
+        self._former: Teacher | None = None  # whose calls and time still count
 
     def step(self, atoms: Atoms, number: int, purpose: Purpose | None = None) -> Step:
         """The model where it can be trusted; the reference where it cannot, or for a purpose."""
@@ -209,6 +209,10 @@ class Loop:
     @property
     def sources(self) -> list[Source]:
         return [each.source for each in (self.reference, self.teacher) if each]
+
+    @property
+    def teacher_calls(self) -> int:
+        return teacher.source.calls if (teacher := self.teacher or self._former) else 0
 
     @property
     def seconds(self) -> dict[str, float]:

@@ -141,7 +141,7 @@ class AdaptiveCalculator(HandOffCalculator):
 
     @property
     def teacher_calls(self) -> int:
-        return self.loop.teacher.source.calls if self.loop.teacher else 0
+        return self.loop.teacher_calls
 
     def verdict(self) -> Verdict:
         """What this calculator's spot checks say about its tolerance."""

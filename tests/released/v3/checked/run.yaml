@@ -70,5 +70,5 @@ workers: 1
 allow_extrapolation: false
 inputs:
   structure: dfb145b5daf59bfaf1cb7cbbfcfb96d50fd2dea776ad5ec5726aeb6adfa4508f
-  model: 49c76d1d026b159622728d1e5472134104798ce985113fe95fea17a950f617c8
+  model: b59f31de270003e9e4fc3137204088b97ef6450457354f0b7b530cd6d44c679c
   start_from: null
