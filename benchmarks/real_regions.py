@@ -49,15 +49,15 @@ ESPRESSO["arguments"] = {
 RUNS = {
     "methanol": (
         methanol,
-        {"reference": PYSCF, "teacher": "xtb", "region_atoms": 36, "steps": 2000}
-        | {"timestep": 0.5, "temperature": 300},
-        54,
+        {"reference": PYSCF, "teacher": "xtb", "region_atoms": 30, "steps": 1000}
+        | {"timestep": 0.5, "temperature": 300, "tolerance": 0.4},
+        60,
     ),
     "vacancy": (
         vacancy,
         {"reference": ESPRESSO, "teacher": READY / "sevennet.yaml", "region_atoms": 40}
         | {"steps": 1000, "timestep": 2, "temperature": 600},
-        72,
+        64,
     ),
 }
 AUDITED = 3

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from nnp_uq.workflows.select import select as select
     from nnp_uq.workflows.tasks.neb import neb as neb
     from nnp_uq.workflows.tasks.profile import profile as profile
+    from nnp_uq.workflows.tasks.properties import properties as properties
     from nnp_uq.workflows.tasks.relax import relax as relax
     from nnp_uq.workflows.tasks.vibrations import vibrations as vibrations
     from nnp_uq.workflows.train import train as train

@@ -1,13 +1,15 @@
 """Writing files so that a crash or a second process loses nothing."""
 
+import csv
 import errno
 import fcntl
 import hashlib
+import io
 import logging
 import os
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -38,6 +40,12 @@ def replacing(path: PathLike) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_csv(path: PathLike, rows: Iterable[Iterable[object]]) -> None:
+    """Of numbers and our own names: a spreadsheet would run a user's text that starts with =."""
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    write_text(path, text.getvalue())
 
 
 def write_text(path: PathLike, text: str) -> None:

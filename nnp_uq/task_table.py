@@ -18,6 +18,13 @@ TASKS = {
     "neb": Listed(("path", "saddle"), "Find a barrier, at a saddle that the reference confirms."),
     "vibrations": Listed(("modes",), "Get frequencies, modes and infrared intensities."),
     "profile": Listed(("profile",), "Get a free energy along a coordinate, by umbrella sampling."),
+    "properties": Listed(
+        (
+            *("properties", "crystal", "structures", "equation_of_state", "elastic_tensor"),
+            *("dispersion", "density_of_states", "thermal"),
+        ),
+        "Get a crystal's lattice, elasticity, phonons, defects and surfaces, and a model of them.",
+    ),
 }
 
 

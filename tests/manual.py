@@ -21,6 +21,8 @@ _SMALLER = {
     r"--checks \d+": "--checks 3",
     r"--region-atoms 120": "--region-atoms 60",
     r"^nnp-uq (md .*--reference.*|(lammps|relax|neb|vibrations) .*)": r"\g<0> --config quick.yaml",
+    r"^nnp-uq properties .*": r"\g<0> --supercell-atoms 32 --rounds 1",
+    r"workflows/crystal.yaml": "crystal.yaml",
     r"^nnp-uq learn .*": r"\g<0> --rounds 1 --workers 1 --config rounds.yaml",
     r"^nnp-uq profile .*": r"\g<0> --range 0 24 --config windows.yaml",
     r"(-n 2 lmp)": r"--bind-to none \1 -var cells 4 -var steps 30",
@@ -32,6 +34,7 @@ _SMALLER = {
 _INSTALLING = ("make", "pip")
 _FILES = {
     "quick.yaml": "learning: {steps: 60}",
+    "crystal.yaml": "learning: {steps: 40}\nvaried_cells: 60\nworkers: 1",
     "rounds.yaml": "learning: {steps: 60}\nsteps: 50\nbatch: 2",
     "windows.yaml": "learning: {steps: 60}\nsteps: 200\nchecks: 3\nworkers: 1",
 }

@@ -18,6 +18,7 @@ from nnp_uq.reference.naming import Reference
 from nnp_uq.training.settings import TrainSettings
 from nnp_uq.workflows.rounds.settings import LearnSettings
 from nnp_uq.workflows.run_settings import MDSettings
+from nnp_uq.workflows.tasks.properties import PropertiesSettings
 from tests.systems import CountingEMT, cluster, data_set
 
 ROOT = Path(__file__).parents[1]
@@ -126,6 +127,8 @@ def test_ready_run_files_are_valid(path):
         assert TrainSettings.parse(configured(path, {})).shape
     elif "cluster" in path.name:
         assert ExecutorSettings.parse({"cluster": path}).cluster.jobs
+    elif "crystal" in path.name:
+        assert PropertiesSettings.parse(configured(path, {"reference": "emt"})).only
     elif "rounds" in path.name:
         assert LearnSettings.parse(configured(path, {})).structures[0].exists()
     else:

@@ -10,7 +10,16 @@ import nnp_uq
 
 PACKAGE = Path(nnp_uq.__file__).parent
 LAYERS = ["cli", "reports", "workflows", "engines", "calculators", "runs", "active", "executors"]
-LAYERS += ["reference", "dynamics", "training", "backends", "model", "uncertainty", "data"]
+LAYERS += [
+    "reference",
+    "crystals",
+    "dynamics",
+    "training",
+    "backends",
+    "model",
+    "uncertainty",
+    "data",
+]
 TREES = {path: ast.parse(path.read_bytes()) for path in PACKAGE.glob("*/**/*.py")}
 
 

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 import time
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from nnp_uq.active.consolidation import consolidated
 from nnp_uq.active.fine_tuning import better_fine_tuned
 from nnp_uq.active.first_labels import FIRST_LABELS
 from nnp_uq.active.settings import LearningSettings
@@ -235,6 +236,14 @@ class Learner:
             hardware = self._options[:2]
             if model := better_fine_tuned(self.model, labels, self.settings, self.seed, hardware):
                 self._keep(model)
+
+    def consolidate(self, emphasised: Container[str], check_time: Callable[[], None]) -> None:
+        """Train for long on all that the model has learned, most on the geometries named."""
+        assert self.model is not None and self.settings is not None
+        with self.held(), self._timed():
+            job = self.model, emphasised, self.settings, self.seed, self._options[:2]
+            self._keep(consolidated(*job, check_time))
+            self._updater = None
 
     def forget(self, store: LabelStore) -> None:
         """Mend the model, if it has learned a label that the store has taken out of use."""

@@ -7,7 +7,7 @@ file follow each other.
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import chain
 from typing import NamedTuple, cast
 
@@ -65,7 +65,8 @@ class Loop:
         """One label settles a whole structure. Regions are learned until their box is trusted."""
         self._start(fidelity, atoms)
         scope, geometry, source = fidelity.scope.of(atoms), fingerprint(atoms), fidelity.source
-        queries_for, handed_off, jump = scope.hand_off(atoms, number), None, 0.0
+        queries_for, jump = scope.hand_off(atoms, number), 0.0
+        handed_off: Purpose | None = None
         prediction, learned = fidelity.predict(atoms), list[Query]()
         while True:
             if fidelity is self.reference and self._consult_teacher(atoms, number, prediction):
@@ -89,7 +90,10 @@ class Loop:
                 handed_off = "ahead"
                 prediction, jump = _renewed(fidelity, atoms, prediction, jump)
                 continue
-            queries = queries_for(decision, prediction, fidelity.evaluator)
+            queries, passed = queries_for(decision, prediction, fidelity.evaluator)
+            if passed:
+                learned += passed
+                continue
             labels = fidelity.label(queries, atoms)
             self._learn(fidelity)
             if scope.is_whole:
@@ -98,7 +102,7 @@ class Loop:
                 return Step(decision, prediction, label=labels[0], jump=jump)
             if decision.purpose != "handoff":
                 return Step(decision, prediction, check=labels[0], jump=jump)
-            handed_off, learned = decision.purpose, learned + queries
+            handed_off, learned = decision.purpose, [*learned, *queries]
             prediction, jump = _renewed(fidelity, atoms, prediction, jump)
 
     def start(self, atoms: Atoms) -> None:
@@ -130,6 +134,14 @@ class Loop:
     def learn(self, seconds: float = math.inf) -> None:
         """Bring the model level with the store, within that time."""
         self._learn(self.reference, time.monotonic() + seconds)
+
+    def consolidate(self, emphasised: Container[str], check_time: Callable[[], None]) -> None:
+        """Learn, and then train for long. Updates fit forces well enough, but not properties."""
+        self.learn()
+        if self.teacher is not None and self.teacher.model and not self.teacher.model.held_out:
+            self.teacher.learner.consolidate(emphasised, check_time)
+            self._take_base()
+        self.reference.learner.consolidate(emphasised, check_time)
 
     def _learn(self, fidelity: Fidelity, deadline: float = math.inf) -> None:
         with fidelity.learner.held(deadline):

@@ -14,7 +14,10 @@ from nnp_uq.uncertainty.selection import choose
 
 
 def ranked(
-    evaluator: Evaluator, frames: Sequence[Frame], masks: Sequence[np.ndarray] = ()
+    evaluator: Evaluator,
+    frames: Sequence[Frame],
+    masks: Sequence[np.ndarray] = (),
+    costs: np.ndarray | None = None,
 ) -> Iterator[tuple[int, float]]:
     """Indices, each with the largest `epistemic` that labels for the earlier ones would leave.
 
@@ -40,4 +43,4 @@ def ranked(
             part[rows, :width] = centred @ leverage.whitening[group]
         part[:, width] = leverage.floors[own_groups].sqrt()
     sizes = np.array([len(frame) for frame in frames])
-    return choose(features.numpy(), groups.numpy(), np.square(epistemic) * free, sizes)
+    return choose(features.numpy(), groups.numpy(), np.square(epistemic) * free, sizes, costs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from ase import Atoms
@@ -19,10 +19,15 @@ from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Query
 
 
+class Asked(NamedTuple):
+    queries: Sequence[Query]
+    passed: Sequence[Query] = ()  # instead: uncertain for what no label of them would show
+
+
 class HandOff(Protocol):
     def __call__(
         self, decision: Decision, prediction: Prediction | None, evaluator: Evaluator
-    ) -> list[Query]:
+    ) -> Asked:
         """What to label next, for one step that needs the reference."""
 
 
@@ -75,7 +80,7 @@ class Whole:
         return (Query(copy, "rattled") for copy in rattled_copies(atoms, seed))
 
     def hand_off(self, atoms: Atoms, step: int) -> HandOff:
-        return lambda decision, prediction, evaluator: [decision.query(atoms.copy(), step)]
+        return lambda decision, prediction, evaluator: Asked([decision.query(atoms.copy(), step)])
 
     def picks(self, evaluator: Evaluator, pool: Sequence[Frame], count: int) -> list[Atoms]:
         return [pool[index].atoms for index, _ in islice(ranked(evaluator, pool), count)]

@@ -103,13 +103,12 @@ class ModelCalculator(Calculator):
         if atoms is not None:
             self.atoms = atoms.copy()
         assert self.atoms is not None
-        if self._checked is not self.atoms:
+        if self._checked is None or self._checked is not self.atoms:
             self.model.check_structure(self.atoms)
             self._charge, self._checked = self.model.charge_of(self.atoms), self.atoms
         wants_shares = "stresses" in properties
-        self.results = self._evaluator.predict_known(
-            self.atoms, self._charge, wants_shares
-        ).results()
+        prediction = self._evaluator.predict_known(self._checked, self._charge, wants_shares)
+        self.results = prediction.results()
         check_given(properties, self.results)
 
     def extrapolation(self, threshold: float | None = None) -> str | None:

@@ -32,6 +32,9 @@ def learn(
         list[float] | None, Option("--pressure", help="In GPa, for cells; repeat it for more.")
     ] = None,
     bias: Annotated[bool | None, Option(help="Draw the walkers towards uncertainty.")] = None,
+    broad: Annotated[
+        bool | None, Option(help="Also label small, varied cells of a crystal's elements.")
+    ] = None,
     tolerance: Annotated[
         float | None, Option(help="Stop once fresh labels are within it, in eV/Å. Default: 0.25.")
     ] = None,

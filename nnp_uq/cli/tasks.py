@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 from typer import Argument, Exit, Option
 
@@ -67,7 +67,7 @@ def command_of(name: str) -> Callable[..., None]:
             option = Option(
                 *flag, help=f"{text} Default: {setting.default}." if is_number else text
             )
-            own[key] = Annotated[setting.annotation | None, option]
+            own[key] = Annotated[_as_flag(setting.annotation) | None, option]
     kind = inspect.Parameter.KEYWORD_ONLY
     parameters = [inspect.Parameter(k, kind, default=None, annotation=v) for k, v in own.items()]
     parameters += [p.replace(kind=kind) for p in inspect.signature(_shared).parameters.values()]
@@ -76,13 +76,18 @@ def command_of(name: str) -> Callable[..., None]:
     return options.reading_flags(command)
 
 
+def _as_flag(kind: Any) -> Any:
+    """One that may be repeated is a list of words, which the settings then check."""
+    return list[str] if get_origin(kind) is tuple and get_args(kind)[-1] is ... else kind
+
+
 def _run(task: Any, structures: Any, output: Path, settings: dict[str, Any]) -> None:
     results = []
 
     def announce(summary: Any) -> None:
         results.append(summary)
         say("\n".join([_calls(summary), *task.in_words(asdict(summary))]))
-        if settings.get("learn", True):
+        if settings.get("learn", True) and task.has_closing_fit:
             say("That is saved. model.nnp now learns the labels; --no-learn skips it.", error=True)
 
     try:

@@ -24,6 +24,13 @@ _PAULING = """
 ELECTRONEGATIVITIES = np.full(len(chemical_symbols), 1.3)
 ELECTRONEGATIVITIES[1:93] = _PAULING.split()
 
+# Of the ions that have one. The others have 0.
+_IONS = {-3: "N", -2: "OSSe", -1: "FClBrI", 1: "LiNaKRbCsAg", 2: "BeMgCaSrBaZnCd"}
+_IONS |= {3: "AlGaInScYLaGd", 4: "TiZrHfCeTh", 5: "NbTa"}
+USUAL_CHARGES = np.zeros(len(chemical_symbols), int)
+for _charge, _symbols in _IONS.items():
+    USUAL_CHARGES[symbols2numbers(_symbols)] = _charge
+
 
 def has_metal(elements: Sequence[int]) -> bool:
     return not set(elements) <= {*NON_METALS, *NOBLE_GASES}

@@ -22,6 +22,8 @@ Purpose = Literal[
     "half",  # such a check's region at half its size, to measure what the cut leaves out
     "confirm",  # a geometry at which the user wants the reference's word
     "audit",  # a saved frame, drawn at random afterwards
+    "varied",  # a small cell of a crystal's elements
+    "property",  # a structure that a crystal's property is computed from
     "selected",  # by a round of `learn`
     "search",  # on the way to a minimum or a saddle
     "mode",  # a step along a vibration

@@ -34,6 +34,18 @@ class NextStep:
 
 
 @dataclass(frozen=True)
+class Row:
+    cells: Sequence[str]
+    shot: str  # the name of the frame that a click shows
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
 class Result:
     tone: Tone
     headline: str
@@ -42,6 +54,7 @@ class Result:
     calls: Sequence[Calls] = ()
     next_step: NextStep | None = None
     terms: str = ""  # what the words above mean
+    table: Table | None = None
 
 
 class Opening(NamedTuple):

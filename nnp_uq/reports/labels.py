@@ -30,6 +30,8 @@ _KINDS = {
     "selected": Kind(
         "selected frame", "selected frames", "the walkers' most uncertain", charts.BLUE
     ),
+    "varied": Kind("varied cell", "varied cells", "small, and of every density", charts.GREEN),
+    "property": Kind("property's cell", "properties' cells", "that the table is computed from"),
     "search": Kind("step of the search", "steps of the search", "each the best guess so far"),
     "mode": Kind("step along a mode", "steps along modes", "that correct the Hessian"),
     "window": Kind("window's frame", "windows' frames", "that correct the free energy"),

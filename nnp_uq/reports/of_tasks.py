@@ -15,6 +15,7 @@ from nnp_uq.reports.charts import Axis, Chart, Guide, Point, Series
 from nnp_uq.reports.commands import command_line
 from nnp_uq.reports.content import Content, Figure, NextStep, Opening, Result, state_of
 from nnp_uq.reports.labels import Placed, calls_table
+from nnp_uq.reports.of_properties import properties_content
 from nnp_uq.reports.shots import Shot
 from nnp_uq.reports.thinning import room_for_frames
 from nnp_uq.runs.folder import RunFolder
@@ -38,6 +39,8 @@ class _Shown(NamedTuple):
 
 def task_content(folder: RunFolder, settings: Values) -> Content:
     summary, command = current_summary(folder), settings["command"]
+    if command == "properties" and summary["status"] == "finished":
+        return properties_content(folder, summary)
     if not (labels := [label for label in folder.read_labels() if label.is_in_use]):
         raise InputError(f"{folder.path} has no label yet")
     is_done = summary["status"] == "finished"

@@ -19,6 +19,7 @@ PURPOSES = {
     "spot": "random checks",
     "half": "their halves",
     "confirm": "confirmed geometries",
+    "varied": "varied cells",
     "selected": "selected in rounds",
     "check": "tests of the level of theory",
     "given": "given structures",

@@ -39,13 +39,19 @@ class _Group:
 
 
 def choose(
-    features: np.ndarray, groups: np.ndarray, variances: np.ndarray, sizes: np.ndarray
+    features: np.ndarray,
+    groups: np.ndarray,
+    variances: np.ndarray,
+    sizes: np.ndarray,
+    costs: np.ndarray | None = None,
 ) -> Iterator[tuple[int, float]]:
     """Sets, best first, each with the largest deviation that the earlier ones would leave it.
 
     The items of a set follow each other, `sizes` of them. `features` are whitened, so that their
-    squared length is the leverage. Copies of an earlier set never come.
+    squared length is the leverage. Copies of an earlier set never come. With `costs`, a set is
+    judged by what it teaches for its own.
     """
+    costs = np.ones(len(sizes)) if costs is None else costs
     starts = np.cumsum(sizes) - sizes
     members = {group: np.flatnonzero(groups == group) for group in np.unique(groups)}
     states = {group: _Group(features[items]) for group, items in members.items()}
@@ -62,7 +68,7 @@ def choose(
     while True:
         left = variances * np.maximum(leverage / first, 1e-9)
         # Between the largest, which is blind to the rest, and the sum, which favours large sets.
-        scores = np.where(is_open, np.add.reduceat(np.square(left * novelty), starts), -1)
+        scores = np.where(is_open, np.add.reduceat(np.square(left * novelty), starts) / costs, -1)
         # Once many items are in, one more lowers its own leverage little, and a near-copy of it
         # would come next. Distances catch that. They only shrink, so only leaders need them anew.
         measured = set()
@@ -76,7 +82,8 @@ def choose(
                 farthest = max(farthest, distances.max())
             own = slice(starts[best], starts[best] + sizes[best])
             is_open[best] = farthest > _COPY
-            scores[best] = np.square(left[own] * novelty[own]).sum() if is_open[best] else -1
+            gain = np.square(left[own] * novelty[own]).sum()
+            scores[best] = gain / costs[best] if is_open[best] else -1
         if not is_open[best]:
             return
         own = slice(starts[best], starts[best] + sizes[best])

@@ -29,6 +29,14 @@ def test_the_manuals_page_runs():
     assert nnp_uq.inspect("melt")["steps"] == 30
 
 
+def test_the_tutorial_of_a_crystal_runs():
+    follow("docs/tutorial-crystal.md")
+    assert nnp_uq.inspect("copper")["properties"]["vacancy_Cu"]["value"] == pytest.approx(
+        1.23, 0.01
+    )
+    assert len(np.loadtxt("melt.dump", skiprows=9)) == 256
+
+
 def test_plumed_fills_the_well_in_lammps(model_file):
     shutil.copy(EXAMPLES / "lammps/plumed.dat", ".")
     nnp_uq.export(model_file, "potential.lmp", elements="Cu", allow_extrapolation=True)

@@ -9,7 +9,7 @@ from ase import Atoms
 from nnp_uq.active.ranking import ranked
 from nnp_uq.active.regions.cutter import Cut, Cutter
 from nnp_uq.active.regions.shaking import shaken
-from nnp_uq.active.regions.trust import labelling_limit
+from nnp_uq.active.regions.trust import STRAYING, labelling_limit
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
@@ -22,6 +22,8 @@ _URGENT = 2.0
 # Within so many rounds, the uncertainty that is past the threshold must fall to this share.
 # They outnumber the trials that calibrate it: one surprise raises it for as long as that counts.
 _ROUNDS, _PROGRESS = 25, 0.9
+# With less than this share of an atom's variance in its own cluster, the rest comes from beyond.
+_TEACHABLE = 0.5
 _CROWDED = 10  # steps since the last hand-off
 
 
@@ -72,20 +74,34 @@ class Search:
     def __init__(self, cutter: Cutter, box: Atoms) -> None:
         self._cutter, self._box, self._tries = cutter, box, np.zeros(len(box), int)
         self._lowest, self._idle_rounds = np.full(len(box), np.inf), 0  # uncertainties so far
+        self._is_passed = np.zeros(len(box), bool)
 
     def next(
         self, epistemic: np.ndarray, threshold: float, evaluator: Evaluator, wait: int
-    ) -> list[tuple[Cut, Purpose]]:
-        """`wait` counts the steps since the last hand-off."""
+    ) -> tuple[list[tuple[Cut, Purpose]], list[Cut]]:
+        """Those to label, and those to pass. `wait` counts the steps since the last hand-off."""
         free = free_atoms(self._box)
         limit = labelling_limit(epistemic[free], threshold)
         excessive = np.where((epistemic <= limit) | ~free, 0, epistemic)
+        may_pass = (epistemic <= STRAYING * threshold) & (limit == threshold)
+        excessive[self._is_passed & may_pass] = 0
         self._check_progress(np.where(free, epistemic, 0), limit)
         # Another atom of its kind teaches more than the same one again.
         regions = uncertain_regions(
             self._cutter, self._box, excessive / (1 + self._tries), evaluator
         )
         cuts = list(islice(regions, _CANDIDATES))
+        if passed := [
+            (atoms, region)
+            for atoms, region in cuts
+            if may_pass[centre := region.box_atoms[0]]
+            and not atoms.pbc.any()
+            and evaluator.predict_known(atoms).epistemic[0] ** 2
+            < _TEACHABLE * epistemic[centre] ** 2
+        ]:
+            for _, region in passed:
+                self._is_passed[region.box_atoms[region.core]] = True
+            return [], passed
         if len(cuts) > 1 and evaluator.model.knows(self._box.numbers):
             picks = list(islice(_ranked(evaluator, cuts), _BATCH))
             urgent = [index for index, left in picks[1:] if left > _URGENT * limit]
@@ -98,7 +114,7 @@ class Search:
             if tries or (wait < _CROWDED and atoms.pbc.any() and not self._tries.any()):
                 chosen.append(((shaken(atoms, [centre, tries, wait]), region), "rattled"))
             self._tries[centre] += 1
-        return chosen
+        return chosen, []
 
     def _check_progress(self, epistemic: np.ndarray, limit: float) -> None:
         """The limit moves with each label's score, so both rounds are held to the latest."""

@@ -4,29 +4,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from ase.data import atomic_numbers, chemical_symbols
 from ase.formula import Formula
 from ase.symbols import symbols2numbers
 
 from nnp_uq.active.regions.matter import Matter
 from nnp_uq.data.compositions import formula_of
+from nnp_uq.data.elements import USUAL_CHARGES
 from nnp_uq.data.state import own_state
 from nnp_uq.errors import InputError
 
-_USUAL_CHARGES = {
-    atomic_numbers[symbol]: charge
-    for charge, symbols in {
-        -3: "N",
-        -2: "O S Se",
-        -1: "F Cl Br I",
-        1: "Li Na K Rb Cs Ag",
-        2: "Be Mg Ca Sr Ba Zn Cd",
-        3: "Al Ga In Sc Y La Gd",
-        4: "Ti Zr Hf Ce Th",
-        5: "Nb Ta",
-    }.items()
-    for symbol in symbols.split()
-}
 _ANIONIC = symbols2numbers("OS")
 
 
@@ -53,7 +39,7 @@ def usual_states(matter: Matter) -> FormalStates | None:
     """Of a salt or an oxide, if its ions' usual charges add up to the box's."""
     numbers, state = matter.box.numbers, own_state(matter.box)
     is_lone = np.bincount(matter.molecules)[matter.molecules] == 1
-    usual = np.array([_USUAL_CHARGES.get(z, 0) for z in range(len(chemical_symbols))])[numbers]
+    usual = USUAL_CHARGES[numbers]
     is_salt = is_lone.all() and usual.all() and usual.min() < 0 < usual.max()
     if not is_salt or usual.sum() != (state.charge or 0) or state.spin:
         return None

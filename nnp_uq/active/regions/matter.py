@@ -54,7 +54,8 @@ class Matter:
         self.units = self.molecules = np.arange(len(box))
         self.is_covalent = np.isin(box.numbers, NON_METALS)
         self.is_molecular = self.is_complex = np.zeros(len(box), bool)
-        self.cut_bonds = Bonds(*np.empty((2, 0), int), np.empty((0, 3)))  # from both ends
+        none = np.empty(0, int)
+        self.cut_bonds = Bonds(none, none, np.empty((0, 3)))  # from both ends
         if not self.is_covalent.any():
             return
         bonds, is_metal = _bonds_of(box), ~np.isin(box.numbers, [*NON_METALS, *NOBLE_GASES])

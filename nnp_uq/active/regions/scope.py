@@ -17,7 +17,7 @@ from nnp_uq.active.regions.choosing import Search, ranked_regions
 from nnp_uq.active.regions.cutter import Cutter, RegionSettings
 from nnp_uq.active.regions.matter import Matter
 from nnp_uq.active.regions.trust import uncertainty_of_box
-from nnp_uq.active.scope import HandOff, Scope, Whole
+from nnp_uq.active.scope import Asked, HandOff, Scope, Whole
 from nnp_uq.active.source import Source
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.prediction import Prediction
@@ -72,23 +72,26 @@ class Regions:
 
         def queries(
             decision: Decision, prediction: Prediction | None, evaluator: Evaluator
-        ) -> list[Query]:
+        ) -> Asked:
             if decision.purpose == "spot":
                 assert prediction is not None
                 own_lot = lot(fingerprint(atoms))
                 centre, favour = drawn_atom(prediction.epistemic, free_atoms(atoms), own_lot)
                 ((part, region),) = self._cutter.around(atoms, iter([centre]), evaluator)
                 drawn = decision._replace(chance=favour * (decision.chance or 0))
-                return [drawn.query(part, step, region)]
+                return Asked([drawn.query(part, step, region)])
             model = evaluator.model
             is_new = ~np.isin(atoms.numbers, model.elements)
             epistemic = prediction.epistemic if prediction else np.where(is_new, np.inf, 0)
             limit = decision.threshold * model.calibration.is_established
-            cuts = search.next(epistemic, limit, evaluator, decision.wait or 0)
-            return [
-                decision._replace(purpose=purpose).query(part, step, region)
-                for (part, region), purpose in cuts
-            ]
+            cuts, passed = search.next(epistemic, limit, evaluator, decision.wait or 0)
+            return Asked(
+                [
+                    decision._replace(purpose=why).query(part, step, own)
+                    for (part, own), why in cuts
+                ],
+                [decision.query(part, step, region) for part, region in passed],
+            )
 
         return queries
 

@@ -5,7 +5,7 @@ import numpy as np
 # An atom at this many times the threshold has about a one in five chance to miss it, and one at the
 # threshold over this factor has one in a thousand. So few may be near the first, and most must be
 # under the second.
-_FACTOR, _STRAYS = 2.0, 0.002
+STRAYING, _STRAYS = 2.0, 0.002
 
 
 def uncertainty_of_box(free: np.ndarray, is_learned: np.ndarray | bool = False) -> float:
@@ -15,13 +15,13 @@ def uncertainty_of_box(free: np.ndarray, is_learned: np.ndarray | bool = False) 
     """
     place = -1 - int(_STRAYS * len(free))
     but_strays = np.partition(np.where(is_learned, 0, free), place)[place]
-    return float(np.max([but_strays, free.max() / _FACTOR, _uncertainty_of_bulk(free)]))
+    return float(np.max([but_strays, free.max() / STRAYING, _uncertainty_of_bulk(free)]))
 
 
 def _uncertainty_of_bulk(free: np.ndarray) -> float:
-    return _FACTOR * float(np.median(free))
+    return STRAYING * float(np.median(free))
 
 
 def labelling_limit(free: np.ndarray, threshold: float) -> float:
     """The uncertainty above which an atom is worth a label."""
-    return threshold / _FACTOR if _uncertainty_of_bulk(free) > threshold else threshold
+    return threshold / STRAYING if _uncertainty_of_bulk(free) > threshold else threshold

@@ -100,7 +100,7 @@ class Engine:
         return links
 
     def sweep(self, links: Links, spans: list[Span], wanted: Wanted, phases: range) -> None:
-        wants, stages = tuple(wanted), self._stages  # Numba takes a plain tuple far faster.
+        wants, stages = wanted[:3], self._stages  # Numba takes a plain tuple far faster.
         if len(spans) == 1:
             return sweeps.run(spans[0], links, stages, (phases.start, phases.stop), wants)
         for phase in phases:

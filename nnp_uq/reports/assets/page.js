@@ -29,6 +29,17 @@ function showResult({ tone, headline, figures, details, calls, next_step: next, 
   };
 }
 
+function showTable({ headings, rows }, onPick) {
+  const table = add(add(byId("charts"), "div", "", "card wide"), "table");
+  table.id = "table";
+  const head = add(table, "tr");
+  headings.forEach((text) => add(head, "th", text));
+  for (const { cells, shot } of rows) {
+    const row = Object.assign(add(table, "tr"), { onclick: () => onPick(shot), title: `Show ${shot}` });
+    cells.forEach((text) => add(row, "td", text));
+  }
+}
+
 (async () => {
   const data = JSON.parse(byId("data").textContent);
   document.title = `${data.title} · nnp-uq`;
@@ -45,6 +56,7 @@ function showResult({ tone, headline, figures, details, calls, next_step: next, 
     window.player.open(link);
     for (const id of ["shown", "stage"]) byId(id).scrollIntoView({ block: "nearest" });
   };
+  if (data.result.table) showTable(data.result.table, (name) => follow({ name, shot: data.shots.findIndex((shot) => shot.name === name) }));
   // All the cards first: a chart takes its width from the finished grid.
   const plots = data.charts.map((chart) => new Plot(Object.assign(add(byId("charts"), "div", "", "card"), { id: chart.key }), chart, data.title, follow));
   await Promise.all(plots.map((plot) => plot.draw()));

@@ -135,7 +135,7 @@ class Plot {
   // A rule where each begins, and as many of their names as there is room for.
   sections() {
     const { sections } = this.chart;
-    const every = Math.ceil(sections.length / 6);
+    const every = Math.ceil((sections.length * Math.max(...sections.map(([, text]) => text.length), 1)) / 48);
     return {
       shapes: sections.map(([at]) => rule(at, { color: "#ccd2d8", width: 1 })),
       annotations: sections

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ase import Atoms
 
+from nnp_uq.active.breadth import Breadth
 from nnp_uq.active.loop import Loop
 from nnp_uq.active.vetting import Absurd
 from nnp_uq.data.frames import Frame, naming
@@ -47,6 +48,7 @@ def learn(
 
 class Campaign(Run[LearnSettings, CampaignSummary]):
     loop: Loop
+    breadth: Breadth | None = None
 
     def __init__(
         self, output: PathLike, keywords: Mapping[str, Any], progress: Callable[[Progress], None]
@@ -70,6 +72,8 @@ class Campaign(Run[LearnSettings, CampaignSummary]):
         if self.settings.pressures:
             self.source.caller.check_stress("pressures need")
         self.loop.check(self.frames)
+        if self.settings.broad:
+            self.breadth = Breadth(self.loop, self.frames, self.settings.varied_cells)
 
     def _open(self) -> None:
         self.record = Record.read(self.folder.rounds)
@@ -90,11 +94,21 @@ class Campaign(Run[LearnSettings, CampaignSummary]):
             begun = time.monotonic()
             self._take_round()
             last_round = time.monotonic() - begun
+        if self.breadth and self.record.consolidated < (rows := self.source.index.rows):
+            self.progress(Progress(self.record.next_number - 1, "training", 0, 1))
+            self.loop.consolidate((), self.limits.check_time)
+            self.record.consolidated = rows
         return reason
 
     @property
     def _is_converged(self) -> bool:
-        return self.record.meets(self.settings.tolerance, self.settings.conditions)
+        is_broad = self.breadth is None or self._varied >= self.breadth.count
+        return is_broad and self.record.meets(self.settings.tolerance, self.settings.conditions)
+
+    @property
+    def _varied(self) -> int:
+        """The cells that were asked for."""
+        return self.calls["varied"] + sum("varied" in each.info for each in self.record.failures)
 
     @property
     def _calls_left(self) -> int | None:
@@ -120,12 +134,16 @@ class Campaign(Run[LearnSettings, CampaignSummary]):
             self.loop.start(self.structures[0])
         if record.plan is None:
             record.plan = self._plan()
+            if self.breadth is not None:
+                seed = self.settings.seed, record.plan.number, self._varied
+                record.plan.structures += self.breadth.batch(self._varied, seed)
             self.save()
         plan = record.plan
         labels = self._label(plan)
         self.progress(Progress(plan.number, "training", 0, 1))
         self.loop.learn()
-        failed = sum(atoms.info["round"] == plan.number for atoms in record.failures)
+        failures = [atoms for atoms in record.failures if "varied" not in atoms.info]
+        failed = sum(atoms.info["round"] == plan.number for atoms in failures)
         record.rounds.append(Round.of(plan, labels, failed, self.reference_calls))
         record.plan = None
         self.save()
@@ -167,7 +185,8 @@ class Campaign(Run[LearnSettings, CampaignSummary]):
                 log.warning("A label of round %d failed: %s", plan.number, result.cause)
                 record.failures.append(atoms := structures[index].copy())
                 atoms.info.update(round=plan.number, cause=result.cause)
-                absurd = result if isinstance(result, Absurd) else absurd
+                if isinstance(result, Absurd) and "varied" not in atoms.info:
+                    absurd = result
                 self.save()
             self._show(plan.number, "labelling", done, len(structures))
         if absurd is not None:
@@ -183,7 +202,7 @@ class Campaign(Run[LearnSettings, CampaignSummary]):
         return labels
 
     def _query(self, atoms: Atoms, number: int) -> Query:
-        purpose: Purpose = "selected" if number else "start"
+        purpose: Purpose = "varied" if "varied" in atoms.info else "selected" if number else "start"
         return self.reference.with_forecast(
             Query(atoms, purpose, round=number, region=Region.read_from(atoms))
         )

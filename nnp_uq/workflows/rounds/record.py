@@ -34,7 +34,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Round:
-    """Its errors are of the model before it learned the round's labels; None without one."""
+    """Its errors are of the model before it learned the walkers' frames; None without one."""
 
     number: int
     labels: int
@@ -50,7 +50,8 @@ class Round:
 
     @classmethod
     def of(cls, plan: Plan, labels: Sequence[Label], failed: int, calls: int) -> "Round":
-        misses = [label.miss for label in labels if label.miss and label.miss.free_atoms]
+        walked = [label for label in labels if label.query.purpose != "varied"]
+        misses = [label.miss for label in walked if label.miss and label.miss.free_atoms]
         rmse = worst = coverage = None
         if misses:
             table = [(miss.force_rmse, miss.covered, miss.free_atoms) for miss in misses]
@@ -87,6 +88,7 @@ class Record:
     plan: Plan | None = None
     ends: dict[str, Atoms] = field(default_factory=dict)  # of each walker's last whole walk
     failures: list[Atoms] = field(default_factory=list)  # with `round` and `cause` in their info
+    consolidated: int = 0  # the store's rows at the last long training
 
     @property
     def next_number(self) -> int:
@@ -111,6 +113,7 @@ class Record:
         try:
             values = jsonio.decode(path.read_text(encoding="utf-8"), always_array=False)
             rounds, plan = [Round(**each) for each in values["rounds"]], values["plan"]
-            return cls(rounds, plan and Plan(**plan), values["ends"], values["failures"])
+            others = values["ends"], values["failures"], values.get("consolidated", 0)
+            return cls(rounds, plan and Plan(**plan), *others)
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged: {error}") from None

@@ -21,6 +21,8 @@ class LearnSettings(RunSettings, ExecutorSettings, RegionSettings):
     steps: int = Field(2000, ge=1)  # of a walker in a round
     timestep: float | None = Field(None, gt=0, le=50)  # fs
     bias: bool = False
+    broad: bool = False  # whether the first rounds also label small, varied cells
+    varied_cells: int | None = Field(None, ge=1)  # in all
     max_uncertainty: float = Field(0.5, gt=0)  # eV/Å
     batch: int = Field(20, ge=1)  # labels in a round
     tolerance: float = Field(DEFAULT_TOLERANCE, gt=0)  # eV/Å

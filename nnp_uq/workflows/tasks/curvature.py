@@ -11,9 +11,10 @@ import numpy as np
 from ase import Atoms
 from scipy.linalg import eigh
 
+from nnp_uq.dynamics.descent import farthest
 from nnp_uq.workflows.limits import Stop
 from nnp_uq.workflows.tasks.guide import Guide, with_results
-from nnp_uq.workflows.tasks.motions import Motions, farthest, moved
+from nnp_uq.workflows.tasks.motions import Motions, moved
 
 _STEP = 0.01  # Å, of the atom that moves most
 # eV/Å². The forces that are left at a saddle bend a free rotor's energy about this much.

@@ -25,11 +25,6 @@ def rigid_motions(atoms: Atoms, weights: np.ndarray) -> np.ndarray:
     return orth((np.array(rigid) * weights.repeat(3)).T, 5e-3)
 
 
-def farthest(motion: np.ndarray) -> float:
-    """How far it takes any atom."""
-    return float(np.linalg.norm(motion.reshape(-1, 3), axis=1).max())
-
-
 def moved(atoms: Atoms, motion: np.ndarray) -> Atoms:
     """A copy, which has moved as far as its constraints let it."""
     atoms = atoms.copy()

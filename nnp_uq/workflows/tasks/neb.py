@@ -15,6 +15,7 @@ from pydantic import Field
 from nnp_uq.data.constraints import free_atoms, restraint_energy
 from nnp_uq.data.records import Label
 from nnp_uq.data.state import own_state
+from nnp_uq.dynamics.descent import farthest
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 from nnp_uq.workflows.limits import Stop
@@ -22,7 +23,7 @@ from nnp_uq.workflows.tasks.curvature import downhill_curvatures
 from nnp_uq.workflows.tasks.first_path import aligned, first_path
 from nnp_uq.workflows.tasks.guide import Guide, with_results
 from nnp_uq.workflows.tasks.interpolation import LIFT
-from nnp_uq.workflows.tasks.motions import farthest, moved
+from nnp_uq.workflows.tasks.motions import moved
 from nnp_uq.workflows.tasks.relax import PATIENCE, check_movable, largest_force, minimum
 from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
 

@@ -10,13 +10,13 @@ from ase.filters import FrechetCellFilter
 from pydantic import Field
 
 from nnp_uq.data.constraints import free_atoms
+from nnp_uq.dynamics.descent import descend, farthest
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 from nnp_uq.workflows.limits import Stop
-from nnp_uq.workflows.tasks.descent import descend
 from nnp_uq.workflows.tasks.guide import Guide, with_results
 from nnp_uq.workflows.tasks.interpolation import LIFT
-from nnp_uq.workflows.tasks.motions import Motions, farthest, moved
+from nnp_uq.workflows.tasks.motions import Motions, moved
 from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
 
 _LONGEST_MOVE = 0.5  # Å

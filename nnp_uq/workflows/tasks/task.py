@@ -73,6 +73,8 @@ class Task(Run[Chosen, Result]):
     name: ClassVar[str]
     arguments: ClassVar[Sequence[str]] = ("structure",)
     fixed: ClassVar[Sequence[str]] = ()  # its own settings that a resume cannot change
+    needs_reference: ClassVar[bool] = True
+    has_closing_fit: ClassVar[bool] = True
     settings_class: type[Chosen]
     summary_class: type[Result]
     loop: Loop
@@ -86,12 +88,12 @@ class Task(Run[Chosen, Result]):
         self._calculators = {name: v for name, v in methods.items() if hasattr(v, "get_forces")}
         described = {name: description_of(v) for name, v in self._calculators.items()}
         super().__init__(self.name, self.settings_class, output, keywords | described)
-        if methods["reference"] is None:
+        if methods["reference"] is None and self.needs_reference:
             raise InputError("give a reference")
         files = (each for each in structures if not isinstance(each, Atoms))
         self._files = [str(Path(each).absolute()) for each in files]
-        self._frames = [self._read(each) for each in structures]
-        self.structures = [frame.atoms for frame in self._frames]
+        self.frames = [self._read(each) for each in structures]
+        self.structures = [frame.atoms for frame in self.frames]
         self.label_rows: set[int] = set()
         self._result: dict[str, Any] = {}
         self.check()
@@ -167,7 +169,7 @@ class Task(Run[Chosen, Result]):
 
     def _prepare(self) -> None:
         self.loop, self._lender = self.new_loop(), None
-        self.loop.check(self._frames)
+        self.loop.check(self.frames)
         if (other := self.settings.labels) is not None:
             self._lender = LabelStore(folder.labels if (folder := RunFolder.of(other)) else other)
             self.loop.reference.source.check_lender(self._lender)
@@ -196,7 +198,7 @@ class Task(Run[Chosen, Result]):
     def _finish(self, reason: str) -> Result:
         """Nothing that happens in the closing fit touches the result."""
         self._announce(summary := self.save("finished"))
-        if not self.settings.learn:
+        if not (self.settings.learn and self.has_closing_fit):
             return summary
         seconds = max(_FIT_SECONDS, _FIT_SHARE * summary.seconds["reference"])
         for source in self.loop.sources:  # A teacher may have labels to add.

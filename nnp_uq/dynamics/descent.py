@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.optimize import LbfgsInvHessProduct
 
-from nnp_uq.workflows.tasks.motions import farthest
-
 _STIFFNESS = 70.0  # eV/Å², of a direction that it has not been along
 _LONGEST_STEP = 0.1  # Å
 _MOST_STEPS, _MEMORY = 200, 30
+
+
+def farthest(motion: np.ndarray) -> float:
+    """How far it takes any atom."""
+    return float(np.linalg.norm(motion.reshape(-1, 3), axis=1).max())
 
 
 def descend(atoms: Any, fmax: float) -> Iterator[None]:

@@ -1,0 +1,68 @@
+"""A long training on the labels that a model has learned by short updates."""
+
+import time
+from collections.abc import Callable, Container
+from dataclasses import replace
+
+from nnp_uq.active.settings import LearningSettings
+from nnp_uq.backends.hardware import choose_device
+from nnp_uq.backends.programs import BackendName
+from nnp_uq.data.rows import fingerprint
+from nnp_uq.model.model import Model
+from nnp_uq.model.offsets import Offsets
+from nnp_uq.training.checkpoint import Position
+from nnp_uq.training.descent import Descent
+from nnp_uq.training.fit import finish
+from nnp_uq.training.gradients import GradientSource
+from nnp_uq.training.long_range import with_coulomb
+from nnp_uq.training.preparation import Job, as_correction, with_fitted_offsets
+from nnp_uq.training.scoring import for_elements
+from nnp_uq.training.settings import TrainSettings
+from nnp_uq.training.split import hold_out
+from nnp_uq.training.trainer import new_potential
+
+_UPDATES = 50  # that it has the steps of, from new weights
+_LATER_STEPS, _LATER_RATE = 0.5, 0.3  # shares of those, and of the rate, for weights that are good
+_EMPHASIS = 3
+
+
+def consolidated(
+    model: Model,
+    emphasised: Container[str],
+    learning: LearningSettings,
+    seed: int,
+    hardware: tuple[BackendName, str],
+    check_time: Callable[[], None],
+) -> Model:
+    """The first starts from new weights, so that the frames which it holds out are new to it."""
+    settings = TrainSettings(
+        steps=_UPDATES * learning.steps, seed=seed, backend=hardware[0], device=hardware[1]
+    )
+    special = [frame for frame in model.replay if fingerprint(frame.atoms) in emphasised]
+    held_out = model.held_out or hold_out([f for f in model.replay if f not in special], 0.05)[1]
+    training = [frame for frame in model.replay if frame not in held_out]
+    history = model.history.model_copy(update={"updates": 0, "rejected_updates": 0})
+    start = replace(model, wall=None, spacing=None, history=history)
+    if model.held_out or model.history.is_fine_tuned or not held_out:
+        later = {
+            "steps": _LATER_STEPS * _UPDATES * learning.steps,
+            "rate": _LATER_RATE * settings.rate,
+        }
+        settings = settings.model_copy(update=later)
+        start = replace(start, members=[for_elements(e, model.elements) for e in model.members])
+        start = with_fitted_offsets(start, training, True, *settings.one_pass)
+        job = Job(start, training, held_out, () if model.held_out else model.trials, model.wall)
+    elif model.base is not None:
+        job = as_correction(Job(start, training, held_out, (), model.wall), model.base, settings)
+    else:
+        fresh = for_elements(new_potential(model.shape, training, seed), model.elements)
+        start = with_coulomb(replace(start, members=[fresh], offsets=Offsets()), training)
+        start = with_fitted_offsets(start, training, False, *settings.one_pass)
+        job = Job(start, training, held_out, (), model.wall)
+    weighted = replace(job, training=training + (_EMPHASIS - 1) * special)
+    source = GradientSource(model.shape, hardware[0], choose_device(hardware[1]))
+    members = Descent(
+        weighted, settings, source, None, Position(), time.monotonic(), lambda _: check_time()
+    ).run()
+    job = replace(job, model=replace(job.model, members=members))
+    return finish(job, learning.replay_frames, *settings.one_pass)[0]
