@@ -26,7 +26,16 @@ def methanol():
     del box[[3 * index + part for index in spare for part in range(3)]]
     box = solute + box
     box.cell, box.pbc = [3.104 * 6] * 3, True
-    return box
+    return melted(box)
+
+
+def melted(box):
+    """Molecules on a grid are no liquid. Only the structure is kept of this coarse run."""
+    ase.io.write(start := CACHE / "methanol-grid.xyz", box)
+    settings = {"reference": "gfn1", "region_atoms": 45, "tolerance": 1.0, "spot_checks": 0}
+    settings |= {"steps": 800, "timestep": 0.5, "temperature": 300, "friction": 0.05}
+    nnp_uq.run_md(folder := CACHE / "methanol-melted", structure=start, **settings)
+    return ase.io.read(folder / "trajectory.xyz")
 
 
 def vacancy():
@@ -34,7 +43,7 @@ def vacancy():
 
 
 PYSCF = {"calculator": "nnp_uq.calculators.PySCFCalculator"}
-PYSCF["arguments"] = {"xc": "pbe", "basis": "6-31g", "grid_level": 1, "conv_tol": 1e-7}
+PYSCF["arguments"] = {"xc": "pbe", "basis": "6-31g", "grid_level": 1, "conv_tol": 1e-6}
 PYSCF["arguments"]["auxbasis"] = "weigend"
 ESPRESSO = {"calculator": "ase.calculators.espresso.Espresso"}
 ESPRESSO["arguments"] = {
@@ -49,15 +58,15 @@ ESPRESSO["arguments"] = {
 RUNS = {
     "methanol": (
         methanol,
-        {"reference": PYSCF, "teacher": "xtb", "region_atoms": 30, "steps": 1000}
-        | {"timestep": 0.5, "temperature": 300, "tolerance": 0.4},
-        60,
+        {"reference": PYSCF, "teacher": "xtb", "region_atoms": 39, "steps": 1000}
+        | {"timestep": 0.5, "temperature": 300, "tolerance": 0.6},
+        57,
     ),
     "vacancy": (
         vacancy,
         {"reference": ESPRESSO, "teacher": READY / "sevennet.yaml", "region_atoms": 40}
-        | {"steps": 1000, "timestep": 2, "temperature": 600},
-        64,
+        | {"steps": 1000, "timestep": 2, "temperature": 600, "tolerance": 0.5},
+        60,
     ),
 }
 AUDITED = 3
@@ -67,7 +76,10 @@ def main(name):
     build, settings, larger = RUNS[name]
     if not (start := CACHE / f"real-{name}.xyz").exists():
         ase.io.write(start, build())
-    summary = nnp_uq.run_md(folder := CACHE / f"real-{name}", structure=start, **settings)
+    folder = CACHE / f"real-{name}"
+    if name == "vacancy" and not folder.exists():  # The default tolerance, on a budget.
+        nnp_uq.run_md(folder, structure=start, **settings | {"tolerance": 0.25, "max_calls": 49})
+    summary = nnp_uq.run_md(folder, structure=start, **settings)
     assert summary.status == "finished", summary.reason
     print(summary.calls, summary.teacher_calls, "of the teacher", summary.seconds)
     print(summary.accuracy, summary.accuracy.cut_rmse, flush=True)

@@ -60,7 +60,8 @@ def against_pyscf(data, basis, seed):
         summary.calls, summary.teacher_calls, summary.seconds, f"{alone:.2f} s a step: {ratio:.0f}x"
     )
     print(summary.accuracy, flush=True)
-    print(nnp_uq.audit(folder, checks=100 - nnp_uq.inspect(folder)["audit_calls"]), flush=True)
+    left = 100 - summary.spot_checks - summary.audit_calls
+    print(nnp_uq.audit(folder, checks=left), flush=True)
 
 
 def gpaw(data):

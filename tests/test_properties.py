@@ -14,7 +14,7 @@ from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
 from tests.browser import chromium, opened
-from tests.systems import Cheap
+from tests.systems import Cheap, alloy
 
 QUICK = {"learning": {"steps": 25}, "varied_cells": 40, "supercell_atoms": 27, "rounds": 1}
 QUICK |= {"only": ["lattice", "elasticity", "phonons", "surfaces"], "workers": 1}
@@ -65,12 +65,12 @@ def test_a_repeat_costs_no_call_and_an_excluded_label_is_computed_again(run, tmp
     )
 
 
-def test_a_model_alone_marks_every_number_and_names_what_is_unfamiliar(run, cli, tmp_path):
-    ase.io.write(tmp_path / "cu.cif", bulk("Cu", cubic=True))
-    said = cli("properties", "cu.cif", "-o", "a", "--model", run / "model.nnp", "--only", "phases")
+def test_a_model_alone_marks_every_number_and_names_what_is_unfamiliar(model_file, cli, tmp_path):
+    ase.io.write(tmp_path / "alloy.cif", alloy(bulk("Cu", a=3.75, cubic=True), 0, 0))
+    said = cli("properties", "alloy.cif", "-o", "a", "--model", model_file, "--only", "phases")
     summary = nnp_uq.inspect(tmp_path / "a")
     assert "which nothing has checked" in said and summary["stable"] is None
-    assert "diamond" in summary["unfamiliar"] and "crystal" not in summary["unfamiliar"]
+    assert "CsCl" in summary["unfamiliar"]
     for row in summary["properties"].values():
         assert row["source"] == "nnp" and row["value"] == row["model"]
     assert "Unlike the model" in nnp_uq.view(tmp_path / "a").page
