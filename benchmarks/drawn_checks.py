@@ -35,8 +35,8 @@ class PooledRun(MDRun):
             return
         fidelity, atoms = self.loop.reference, self.atoms.copy()
         queries_for = fidelity.scope.hand_off(atoms, record.step)
-        (query,) = queries_for(Decision("spot", 0, 1), fidelity.predict(atoms), fidelity.evaluator)
-        query = fidelity.with_forecast(query)
+        asked = queries_for(Decision("spot", 0, 1), fidelity.predict(atoms), fidelity.evaluator)
+        query = fidelity.with_forecast(asked.queries[0])
         query = fidelity.scope.paired(query, Query(atoms), fidelity.evaluator, self._source)
         miss = Miss.of(query, self._source.label_one(query).frame)
         check = replace(Check.of(miss, len(query.atoms), record.step), chance=query.chance)

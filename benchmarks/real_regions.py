@@ -59,8 +59,8 @@ RUNS = {
     "methanol": (
         methanol,
         {"reference": PYSCF, "teacher": "xtb", "region_atoms": 39, "steps": 1000}
-        | {"timestep": 0.5, "temperature": 300, "tolerance": 0.6},
-        57,
+        | {"timestep": 0.5, "temperature": 300, "tolerance": 1.0},
+        54,
     ),
     "vacancy": (
         vacancy,
@@ -68,6 +68,11 @@ RUNS = {
         | {"steps": 1000, "timestep": 2, "temperature": 600, "tolerance": 0.5},
         60,
     ),
+}
+# Regions so small do not reach these tolerances. Each run spends a budget on one, and is resumed.
+FIRST = {
+    "methanol": {"tolerance": 0.6, "max_calls": 39},
+    "vacancy": {"tolerance": 0.25, "max_calls": 49},
 }
 AUDITED = 3
 
@@ -77,8 +82,8 @@ def main(name):
     if not (start := CACHE / f"real-{name}.xyz").exists():
         ase.io.write(start, build())
     folder = CACHE / f"real-{name}"
-    if name == "vacancy" and not folder.exists():  # The default tolerance, on a budget.
-        nnp_uq.run_md(folder, structure=start, **settings | {"tolerance": 0.25, "max_calls": 49})
+    if not folder.exists():
+        nnp_uq.run_md(folder, structure=start, **settings | FIRST[name])
     summary = nnp_uq.run_md(folder, structure=start, **settings)
     assert summary.status == "finished", summary.reason
     print(summary.calls, summary.teacher_calls, "of the teacher", summary.seconds)

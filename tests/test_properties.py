@@ -67,10 +67,10 @@ def test_a_repeat_costs_no_call_and_an_excluded_label_is_computed_again(run, tmp
 
 def test_a_model_alone_marks_every_number_and_names_what_is_unfamiliar(model_file, cli, tmp_path):
     ase.io.write(tmp_path / "alloy.cif", alloy(bulk("Cu", a=3.75, cubic=True), 0, 0))
-    said = cli("properties", "alloy.cif", "-o", "a", "--model", model_file, "--only", "phases")
+    said = cli("properties", "alloy.cif", "-o", "a", "--model", model_file, "--only", "lattice")
     summary = nnp_uq.inspect(tmp_path / "a")
     assert "which nothing has checked" in said and summary["stable"] is None
-    assert "CsCl" in summary["unfamiliar"]
+    assert "crystal at -2%" in summary["unfamiliar"]
     for row in summary["properties"].values():
         assert row["source"] == "nnp" and row["value"] == row["model"]
     assert "Unlike the model" in nnp_uq.view(tmp_path / "a").page

@@ -143,19 +143,20 @@ def test_every_point_of_a_running_run_leads_to_its_frame_or_names_another(md, tm
                 with (run / name).open("a") as file:
                     file.write(torn)
 
-    run, settings = tmp_path / "going", {"reference": "emt", "learn": False, "spot_checks": 0.3}
+    run, settings = tmp_path / "going", {"reference": "emt", "learn": False, "spot_checks": 0.5}
     md(temperature=900, steps=50, interval=25, threshold=0.02, progress=copy_in_mid_run, **settings)
     last = RunFolder(run).read_checkpoint().step
     purposes, errors = (column(tmp_path / "run", name, str) for name in ("purpose", "force_error"))
     steps = {kind: np.flatnonzero(purposes[: last + 1] == kind) for kind in ("handoff", "spot", "")}
     with report_of(run) as report:
         assert "still going" in report.text("header") and "--config" in report.text("#command")
-        counts = {"hand-offs": len(steps["handoff"]), "spot checks": len(steps["spot"])}
-        assert calls_shown(report) == {"reference calls": sum(counts.values()), **counts}
+        counts = {"hand-off": len(steps["handoff"]), "spot check": len(steps["spot"])}
+        shown = {name.removesuffix("s"): count for name, count in calls_shown(report).items()}
+        assert shown == {"reference call": sum(counts.values()), **counts}
         charts = {"errors": "handoff", "learning": "handoff", "checks": "spot"}
         for _, (chart, kind) in zip(report.widths(), charts.items(), strict=True):
             own = errors[steps[kind]].astype(float)
-            tooltip = report.click_point(chart, [*counts][kind == "spot"], int(own.argmax()))
+            tooltip = report.click_point(chart, [*counts][kind == "spot"] + "s", int(own.argmax()))
             step = int(tooltip.split()[1])  # of that point, or of one that covers it
             assert step in steps[kind] and float(errors[step]) >= np.median(own)
             assert f"largest force error: {float(errors[step]):.3g} eV/Å" in tooltip

@@ -39,7 +39,9 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("taught")
     ase.io.write(folder / "start.xyz", cluster(spread=0.03))
     own = {"structure": folder / "start.xyz", "steps": 200, "interval": 1, "spot_checks": 0.02}
-    nnp_uq.run_md(folder / "run", teacher=TEACHER, **SETTINGS, **own)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fine_tuning, "_CONTESTS", ())  # so that it keeps its correction
+        nnp_uq.run_md(folder / "run", teacher=TEACHER, **SETTINGS, **own)
     return folder / "run"
 
 
