@@ -11,7 +11,7 @@ from pathlib import Path
 
 import ase.io
 import numpy as np
-from ase import Atoms
+from ase import Atoms, units
 from ase.build import bulk, make_supercell
 
 import nnp_uq
@@ -45,7 +45,7 @@ _GROUPS = {
 def finished(name, atoms, **settings):
     summary = nnp_uq.properties(atoms, folder := models.CACHE / f"crystal-{name}", **settings)
     assert summary.status == "finished", summary.reason
-    print("\n".join([*Properties.in_words(vars(summary)), *summary.warnings]))
+    print("\n".join(Properties.in_words(vars(summary))))
     print(summary.calls, summary.labelled_atoms, "atoms", summary.seconds, flush=True)
     return folder, summary
 
@@ -157,11 +157,25 @@ def melt(folder, truth, kelvin):
     )
 
 
+def by_the_data(data):
+    """Its cubic cell, and those with strains of ±2% along x."""
+    frames = [f for name in ("train", "test") for f in ase.io.iread(data / f"silicon/{name}.xyz")]
+    perfect = min(frames, key=lambda frame: frame.get_potential_energy() / len(frame))
+    high, low = (
+        next(f for f in frames if np.allclose(f.cell, perfect.cell * [x, 1, 1], atol=0.01))
+        for x in (np.sqrt(1.04), np.sqrt(0.96))
+    )
+    strain = (high.cell[0, 0] - low.cell[0, 0]) / perfect.cell[0, 0]
+    c11, c12 = (high.get_stress() - low.get_stress())[:2] / strain / units.GPa
+    print(f"The data: a {perfect.cell[0, 0] / 2:.4f}, c11 {c11:.1f}, c12 {c12:.1f}")
+
+
 def main(name, data):
     if name == "espresso":
         method = ESPRESSO | {"arguments": ESPRESSO["arguments"] | {"kspacing": 0.05}}
         return finished(name, bulk("Si"), reference=method, supercell_atoms=16, varied_cells=100)
     if name == "trained":
+        by_the_data(data)
         return finished(name, bulk("Si"), model=models.trained(data, "silicon-default"))
     atoms, reference, kelvin = CASES[name]
     folder, summary = finished(name, atoms, reference=reference)
