@@ -36,7 +36,7 @@ def test_lammps_takes_the_references_forces_and_pressure_at_a_hand_off():
     summary = nnp_uq.run_lammps(
         "run", lmp=lammps.command(2), interval=1, learning=QUICK, **settings
     )
-    assert (summary.status, summary.steps) == ("finished", 60) and summary.accuracy
+    assert (summary.status, summary.steps) == ("finished", 60) and summary.spot_checks
     frames, steps, totals = ase.io.read("run/trajectory.xyz", ":"), lammps.dumped(), lammps.totals()
     assert {frame.info["source"] for frame in frames} == {"nnp", "reference"}
     for step, frame in enumerate(frames):
@@ -48,7 +48,7 @@ def test_lammps_takes_the_references_forces_and_pressure_at_a_hand_off():
         assert totals["energy"][step] == pytest.approx(used.get_potential_energy(), abs=1e-5)
         assert totals["stress"][step] == pytest.approx(used.get_stress(), abs=1e-6)
         assert np.linalg.norm(frame.get_forces() - atoms.get_forces(), axis=1).max() < 0.5
-    assert nnp_uq.audit("run", checks=3).checks >= 3
+    assert nnp_uq.audit("run", checks=3).checks >= 3 and nnp_uq.inspect("run")["accuracy"]
     assert "60 steps of LAMMPS" in nnp_uq.report("run", "run.html").read_text()
     assert nnp_uq.run_lammps("run", interval=1, learning=QUICK, **settings).steps == 60
 
@@ -117,7 +117,7 @@ def test_a_box_learns_from_regions_and_keeps_its_labels_over_a_stop():
     atoms = bulk("Cu", a=3.59, cubic=True) * 4
     rest = "velocity all create 900 1\ntimestep 0.004\nfix move all nve\nrun 20\n"
     settings = script(atoms, ["Cu"], rest + lammps.RECORDING + "run 20\n")
-    settings |= {"region_atoms": 60, "learning": QUICK, "restart_minutes": 0}
+    settings |= {"region_atoms": 60, "learning": QUICK, "restart_minutes": 0, "spot_checks": 0.25}
     stopped = nnp_uq.run_lammps("run", max_calls=1, **settings)
     assert stopped.status == "stopped" and (before := stored(Path("run/labels.db")))
     summary = nnp_uq.run_lammps("run", lmp=lammps.command(2), workers=2, **settings)
