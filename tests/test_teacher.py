@@ -237,9 +237,11 @@ def test_a_resume_with_another_teacher_is_refused_and_changes_nothing(run, tmp_p
 
 def test_excluding_a_teachers_label_mends_the_base_and_the_model(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
-    gone = LabelStore(copy / "labels-teacher.db").get(4).frame.energy
-    assert gone in [frame.energy for frame in load_model(copy / "model.nnp").base.replay]
-    assert nnp_uq.exclude(copy / "labels-teacher.db", 4).mended == copy / "model.nnp"
+    gone = load_model(copy / "model.nnp").base.replay[3].energy
+    (row,) = [
+        e.row for e in LabelStore(copy / "labels-teacher.db").labels() if e.frame.energy == gone
+    ]
+    assert nnp_uq.exclude(copy / "labels-teacher.db", row).mended == copy / "model.nnp"
     for base in (load_model(copy / "model-teacher.nnp"), load_model(copy / "model.nnp").base):
         assert gone not in [frame.energy for frame in base.replay]
     atoms = ase.io.read(copy / "trajectory.xyz").copy()
