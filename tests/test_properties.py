@@ -113,7 +113,7 @@ def test_the_page_leads_from_a_row_and_from_a_point_to_its_structure(run, tmp_pa
     [
         (molecule("H2O"), {}, "periodic in all three"),
         (bulk("Cu"), {"only": ["phonon"]}, "phonons"),
-        (bulk("Cu"), {"reference": None}, "give a reference, a model, or both"),
+        (bulk("Cu"), {"reference": None}, "give a model, a reference, or both"),
         (bulk("Si"), {"reference": "gfn1"}, "spacing of k-points"),
     ],
 )

@@ -14,7 +14,6 @@ from nnp_uq.crystals.symmetry import Crystal
 from nnp_uq.crystals.varied import KINDS, VariedCells
 from nnp_uq.data.frames import Frame, naming
 from nnp_uq.data.records import Query
-from nnp_uq.data.state import own_state
 from nnp_uq.errors import InputError
 
 _CELLS, _FOR_EACH_FURTHER_ELEMENT = 160, 60
@@ -29,8 +28,6 @@ class Breadth:
         self._loop, self._crystals = loop, list[Crystal]()
         for frame in structures:
             with naming(frame.origin):
-                if own_state(frame.atoms).charge:
-                    raise InputError("varied cells are neutral, and this has a charge")
                 self._crystals.append(Crystal.of(frame.atoms))
         mixable = {z for each in self._crystals if each.bonding != "ionic" for z in each.elements}
         self.count = count or _CELLS + _FOR_EACH_FURTHER_ELEMENT * max(len(mixable) - 1, 0)

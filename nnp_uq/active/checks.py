@@ -42,7 +42,7 @@ class CheckPlan:
     share: float | None = None
     steps: int | None = None  # the run's length, if it is known
     seed: int = 0
-    count: int = USUAL_CHECKS
+    has_regions: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= (self.share or 0) <= 1:
@@ -59,7 +59,8 @@ class CheckPlan:
 
     def _period(self, step: int) -> int:
         if self.steps is not None:
-            return max(self.steps // self.count, _LEAST_PERIOD)
+            count = CHECKS_OF_REGIONS if self.has_regions else USUAL_CHECKS
+            return max(self.steps // count, _LEAST_PERIOD)
         return max(2 ** step.bit_length() // (2 * _PER_DOUBLING), _FIRST_PERIOD)
 
 

@@ -9,7 +9,7 @@ from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 
 from nnp_uq.active.assembly import Recipe
-from nnp_uq.active.checks import CHECKS_OF_REGIONS, USUAL_CHECKS, CheckPlan
+from nnp_uq.active.checks import CheckPlan
 from nnp_uq.active.learner import Options
 from nnp_uq.active.policy import Policy
 from nnp_uq.active.regions.cutter import RegionSettings
@@ -76,8 +76,8 @@ class AdaptiveCalculator(HandOffCalculator):
             raise InputError("without learning, a model is needed")
         if long_range not in get_args(LongRange):
             raise InputError(f"long_range is auto, on or off, not {long_range!r}")
-        count = CHECKS_OF_REGIONS if region_atoms else USUAL_CHECKS
-        self._policy = Policy(threshold, tolerance, CheckPlan(spot_checks, steps, seed, count))
+        checks = CheckPlan(spot_checks, steps, seed, bool(region_atoms))
+        self._policy = Policy(threshold, tolerance, checks)
         self.labels = Path(labels).absolute()
         self.output = _output_path(model or start_from, self.labels, output)
         self._named = Reference.named(str(reference)) if isinstance(reference, str | Path) else None

@@ -12,6 +12,7 @@ from ase.build import make_supercell
 from ase.geometry import minkowski_reduce
 
 from nnp_uq.data.elements import USUAL_CHARGES, can_be_polar, has_metal
+from nnp_uq.data.state import own_state
 from nnp_uq.errors import InputError
 
 _PRECISION = 0.01  # Å: files round a third to 0.333
@@ -29,6 +30,8 @@ class Crystal:
     def of(cls, structure: Atoms) -> "Crystal":
         if not structure.pbc.all():
             raise InputError("a crystal is periodic in all three directions, and this is not")
+        if own_state(structure).charge:
+            raise InputError("a crystal is neutral, and this has a charge")
         cell, kinds = _for_spglib(structure)
         found: list[Any] = [None]
         with suppress(spglib.SpglibError):

@@ -37,6 +37,16 @@ class RunSettings(ReadSettings):
     backend: BackendName = "auto"
     device: str = "auto"
 
+    def check_methods(self, *needing_reference: str, learns: bool) -> None:
+        """For a run that can do with a model alone."""
+        if self.model is None and self.reference is None:
+            raise ValueError("give a model, a reference, or both")
+        if self.model is None and not learns:
+            raise ValueError("a run that does not learn needs a model")
+        for name in (*needing_reference, "start_from", "replay", "teacher"):
+            if getattr(self, name) and self.reference is None:
+                raise ValueError(f"{name} needs a reference")
+
     def resolved(self, earlier: Mapping[str, Any]) -> Self:
         """With nothing left that depends on the working folder or on a default of this release."""
 
@@ -62,15 +72,9 @@ class HandOffSettings(RunSettings, RegionSettings):
 
     @model_validator(mode="after")
     def _has_forces(self) -> Self:
-        if self.model is None and self.reference is None:
-            raise ValueError("give a model, a reference, or both")
-        if self.model is None and not self.learn:
-            raise ValueError("a run that does not learn needs a model")
         if self.threshold is not None and self.tolerance is not None:
             raise ValueError("give a threshold or a tolerance, not both")
-        for name in ("tolerance", "spot_checks", "start_from", "replay", "teacher", "region_atoms"):
-            if getattr(self, name) and self.reference is None:
-                raise ValueError(f"{name} needs a reference")
+        self.check_methods("tolerance", "spot_checks", "region_atoms", learns=self.learn)
         return self
 
     def resolved(self, earlier: Mapping[str, Any]) -> Self:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ase import Atoms
 
-from nnp_uq.active.checks import CHECKS_OF_REGIONS, USUAL_CHECKS, CheckPlan
+from nnp_uq.active.checks import CheckPlan
 from nnp_uq.active.learner import Options
 from nnp_uq.active.loop import Loop
 from nnp_uq.active.policy import Policy
@@ -54,8 +54,7 @@ class SteppedRun(Run[Chosen, Summary]):
         settings = self.settings
         options = Options(settings.backend, settings.device, settings.dtype)
         learning = settings.learning if settings.learn else None
-        count = CHECKS_OF_REGIONS if settings.region_atoms else USUAL_CHECKS
-        checks = CheckPlan(settings.spot_checks, steps, settings.seed, count)
+        checks = CheckPlan(settings.spot_checks, steps, settings.seed, bool(settings.region_atoms))
         recipe = self.recipe(options=options, learning=learning, kelvin=kelvin)
         return recipe.loop(Policy(settings.threshold, settings.tolerance, checks))
 

@@ -22,7 +22,7 @@ from nnp_uq.dynamics.settings import DynamicsSettings, fitting_timestep
 from nnp_uq.errors import BlowUp, InputError
 from nnp_uq.executors.child import Failure
 from nnp_uq.executors.executor import Task as Work
-from nnp_uq.files import PathLike, write_text
+from nnp_uq.files import PathLike, write_csv
 from nnp_uq.model.model import Model
 from nnp_uq.training.split import spread
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
@@ -123,11 +123,10 @@ class Profile(Task[ProfileSettings, ProfileSummary]):
         for warning in result["warnings"]:
             log.warning("%s", warning)
         rows = zip(result["coordinate"], result["free_energy"], result["error"], strict=True)
-        lines = [
-            "coordinate,free_energy,error",
-            *(",".join(f"{v:.6g}" for v in row) for row in rows),
-        ]
-        write_text(self.folder.path / "profile.csv", "\n".join(lines) + "\n")
+        lines = ([f"{value:.6g}" for value in row] for row in rows)
+        write_csv(
+            self.folder.path / "profile.csv", [("coordinate", "free_energy", "error"), *lines]
+        )
         # The model that sampled has learned every other label.
         index = self.loop.reference.source.index
         self.label_rows.update({*range(1, index.rows + 1)} - index.withdrawn)

@@ -10,7 +10,6 @@ from nnp_uq.active.breadth import Breadth
 from nnp_uq.crystals.survey import GROUPS, Group, Survey
 from nnp_uq.crystals.symmetry import Crystal
 from nnp_uq.data.frames import Frame, naming
-from nnp_uq.data.state import own_state
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 from nnp_uq.model.file import load_model
@@ -33,13 +32,7 @@ class PropertiesSettings(TaskSettings):
 
     @model_validator(mode="after")
     def _has_a_method(self) -> Self:
-        if self.model is None and self.reference is None:
-            raise ValueError("give a reference, a model, or both")
-        if self.model is None and not self.learn:
-            raise ValueError("a run that does not learn needs a model")
-        for name in ("teacher", "labels", "start_from", "replay"):
-            if getattr(self, name) and self.reference is None:
-                raise ValueError(f"{name} needs a reference")
+        self.check_methods("labels", learns=self.learn)
         return self
 
 
@@ -67,8 +60,6 @@ class Properties(Task[PropertiesSettings, PropertiesSummary]):
     def check(self) -> None:
         (frame,), settings = self.frames, self.settings
         with naming(frame.origin):
-            if own_state(frame.atoms).charge:
-                raise InputError("a crystal is neutral, and this has a charge")
             self._crystal = crystal = Crystal.of(frame.atoms)
         if settings.reference and len(crystal.primitive) > settings.max_atoms:
             raise InputError(
