@@ -134,6 +134,7 @@ def test_the_report_shows_regions_in_their_box(run):
         "Where the uncertainty arose" in page
         and "in the box of step" in page
         and "its regions leave out" in page
+        and "is of the regions alone" in page
     )
 
 

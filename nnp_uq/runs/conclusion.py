@@ -26,8 +26,8 @@ PURPOSES = {
     "suspect": "suspect results",
 }
 _CUT = (
-    " These are the box's: they allow for about {:.0f} meV/Å that its regions leave out, as "
-    "measured on regions of two sizes."
+    " The forces' figures are the box's: they allow for about {:.0f} meV/Å that its regions leave "
+    "out, as measured on regions of two sizes. The energy's is of the regions alone."
 )
 
 
