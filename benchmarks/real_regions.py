@@ -58,9 +58,9 @@ ESPRESSO["arguments"] = {
 RUNS = {
     "methanol": (
         methanol,
-        {"reference": PYSCF, "teacher": "xtb", "region_atoms": 39, "steps": 1000}
-        | {"timestep": 0.5, "temperature": 300, "tolerance": 1.0},
-        54,
+        {"reference": PYSCF, "teacher": "xtb", "region_atoms": 48, "steps": 1000}
+        | {"timestep": 0.5, "temperature": 300, "tolerance": 0.5},
+        66,
     ),
     "vacancy": (
         vacancy,
@@ -71,7 +71,7 @@ RUNS = {
 }
 # Regions so small do not reach these tolerances. Each run spends a budget on one, and is resumed.
 FIRST = {
-    "methanol": {"tolerance": 0.6, "max_calls": 39},
+    "methanol": {"max_calls": 30},
     "vacancy": {"tolerance": 0.25, "max_calls": 49},
 }
 AUDITED = 3

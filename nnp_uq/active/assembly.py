@@ -60,7 +60,7 @@ class Recipe(NamedTuple):
             return Loop(reference, kelvin=self.kelvin)
         source = Source(teachers_file(self.labels), self._caller(self.teacher))
         base = self._learner(teachers_file(self.output), (), is_base=True)
-        teacher = Teacher(source, base, scope, self.kelvin)
+        teacher = Teacher(source, base, scope.for_teacher(), self.kelvin)
         teacher.policy.follow(policy)
         return Loop(reference, teacher, self.kelvin)
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 
 from ase import Atoms
 
@@ -15,7 +14,6 @@ from nnp_uq.active.trial_run import Forces
 from nnp_uq.active.vetting import Absurd, or_raise
 from nnp_uq.data.records import Query
 from nnp_uq.executors.child import Failure
-from nnp_uq.training.split import spread
 
 log = logging.getLogger(__name__)
 
@@ -49,19 +47,15 @@ def taught_first_labels(
     reference: Fidelity,
     teacher: Teacher,
     atoms: Atoms,
-    rattled: Iterator[Query],
     step: Forces,
 ) -> None:
-    """Have the reference label what the teacher explores or, of a box, rattled regions."""
+    """Have the reference label what the teacher explores."""
     if (count := _FIRST_TAUGHT_LABELS - reference.source.index.rows) <= 0:
         return
-    queries = islice(rattled, count)
-    if reference.scope.of(atoms).is_whole:
-        log.info("The teacher explores, to choose the reference's first structures")
-        # Evenly spaced frames teach more than the most uncertain ones.
-        picks = spread(explored(teacher, atoms, step), count)
-        queries = islice((Query(each, "explored") for each in picks), count)
-    _try_to_label(reference.source, list(queries))
+    log.info("The teacher explores, to choose the reference's first structures")
+    frames, scope = explored(teacher, atoms, step), reference.scope.of(atoms)
+    # Evenly spaced frames teach more than the most uncertain ones.
+    _try_to_label(reference.source, scope.explored(frames, count, reference.learner.seed))
 
 
 def _try_to_label(source: Source, queries: Sequence[Query]) -> None:

@@ -124,7 +124,7 @@ class Loop:
         if teacher:
             first, probe = next(rattled), next(rattled)
             if self.vet_teacher(fidelity.source.label_one(probe)):
-                taught_first_labels(fidelity, teacher, atoms, rattled, self._teachers_step)
+                taught_first_labels(fidelity, teacher, atoms, self._teachers_step)
                 self.learn()
             else:
                 rattled = chain([first], rattled)

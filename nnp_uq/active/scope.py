@@ -17,6 +17,7 @@ from nnp_uq.backends.prediction import Prediction
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.records import Query
+from nnp_uq.training.split import spread
 
 
 class Asked(NamedTuple):
@@ -39,6 +40,12 @@ class Scope(Protocol):
     def of(self, atoms: Atoms) -> "Scope":
         """The scope for this structure: a small one is shown whole."""
 
+    def for_teacher(self) -> "Scope":
+        """A cheap method can be shown more."""
+
+    def label_size(self, atoms: Atoms) -> int:
+        """The most atoms that the method is shown of this structure."""
+
     def shown(self, frame: Frame, method: BaseCalculator) -> list[Frame]:
         """Samples of what the method would be asked. A structure that gives none is refused."""
 
@@ -49,6 +56,9 @@ class Scope(Protocol):
 
     def rattled(self, atoms: Atoms, seed: int) -> Iterator[Query]:
         """For a start from nothing."""
+
+    def explored(self, frames: Sequence[Atoms], count: int, seed: int) -> list[Query]:
+        """An even sample of a teacher's exploration."""
 
     def hand_off(self, atoms: Atoms, step: int) -> HandOff: ...
 
@@ -68,6 +78,12 @@ class Whole:
     def of(self, atoms: Atoms) -> Scope:
         return self
 
+    def for_teacher(self) -> Scope:
+        return self
+
+    def label_size(self, atoms: Atoms) -> int:
+        return len(atoms)
+
     def shown(self, frame: Frame, method: BaseCalculator) -> list[Frame]:
         return [frame]
 
@@ -78,6 +94,9 @@ class Whole:
 
     def rattled(self, atoms: Atoms, seed: int) -> Iterator[Query]:
         return (Query(copy, "rattled") for copy in rattled_copies(atoms, seed))
+
+    def explored(self, frames: Sequence[Atoms], count: int, seed: int) -> list[Query]:
+        return [Query(each, "explored") for each in spread(frames, count)]
 
     def hand_off(self, atoms: Atoms, step: int) -> HandOff:
         return lambda decision, prediction, evaluator: Asked([decision.query(atoms.copy(), step)])

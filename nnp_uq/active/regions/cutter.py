@@ -53,8 +53,8 @@ class Cutter:
         self._charges, self._spins = map(by_formula, (settings.ion_charges, settings.radical_spins))
         self.kind = settings.region_kind
 
-    def halved(self) -> "Cutter":
-        (other := copy.copy(self)).most = max(self.most // 2, 1)
+    def scaled(self, factor: float) -> "Cutter":
+        (other := copy.copy(self)).most = max(int(factor * self.most), 1)
         return other
 
     def is_needed_for(self, atoms: Atoms) -> bool:

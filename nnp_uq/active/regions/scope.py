@@ -45,6 +45,12 @@ class Regions:
     def of(self, atoms: Atoms) -> Scope:
         return self if self._cutter.is_needed_for(atoms) else Whole()
 
+    def for_teacher(self) -> Scope:
+        return _Doubled(self._cutter)
+
+    def label_size(self, atoms: Atoms) -> int:
+        return self._cutter.most
+
     def shown(self, frame: Frame, method: BaseCalculator) -> list[Frame]:
         needs_cell = any(program.needs_cell for program in Assembly.of(method).summands())
         with naming(frame.origin):
@@ -60,12 +66,17 @@ class Regions:
         return uncertainty_of_box(epistemic[free], is_learned[free]) if free.any() else 0.0
 
     def rattled(self, atoms: Atoms, seed: int) -> Iterator[Query]:
-        """The regions' centres go round the elements."""
-        random, turns = np.random.default_rng(seed), cycle(np.unique(atoms.numbers))
-        centres = (int(random.choice(np.flatnonzero(atoms.numbers == z))) for z in turns)
-        cuts = self._cutter.around(atoms, centres, None)
+        cuts = self._cutter.around(atoms, _centres(atoms, seed), None)
         for attempt, (part, region) in enumerate(islice(cuts, MAX_RATTLES)):
             yield Query(rattled(part, seed, attempt), "rattled", region=region)
+
+    def explored(self, frames: Sequence[Atoms], count: int, seed: int) -> list[Query]:
+        if not frames:
+            return []
+        places = np.linspace(0, len(frames) - 1, count).round().astype(int)
+        centres = _centres(frames[0], seed)
+        cuts = (next(self._cutter.around(frames[place], centres, None)) for place in places)
+        return [Query(part, "explored", region=region) for part, region in cuts]
 
     def hand_off(self, atoms: Atoms, step: int) -> HandOff:
         search = Search(self._cutter, atoms)
@@ -108,7 +119,9 @@ class Regions:
         assert check.region is not None
         whole, centre = check.region.box_atoms, int(check.region.box_atoms[0])
         try:
-            ((part, region),) = self._cutter.halved().around(box.atoms, iter([centre]), evaluator)
+            ((part, region),) = self._cutter.scaled(0.5).around(
+                box.atoms, iter([centre]), evaluator
+            )
             purpose: Purpose = "audit" if check.purpose == "audit" else "half"
             half = _with_forecast(Query(part, purpose, check.step, region=region), box, evaluator)
             truth = source.label_one(half).frame.forces
@@ -127,6 +140,22 @@ class Regions:
             doublings = max(math.log2(np.sum(distances < reach) / len(whole)), 1)
         found = Half(own, errors, self._cutter.most, doublings)
         return replace(check, half=found) if len(own) else check
+
+
+class _Doubled(Regions):
+    """The base has to learn how the box acts from afar. The correction sees half as far."""
+
+    def of(self, atoms: Atoms) -> Scope:
+        # Made anew, since the kind of region is only chosen once the reference has been checked.
+        doubled = self._cutter.scaled(2)
+        return Regions(doubled if doubled.is_needed_for(atoms) else self._cutter).of(atoms)
+
+
+def _centres(atoms: Atoms, seed: int) -> Iterator[int]:
+    """Random atoms, going round the elements."""
+    random = np.random.default_rng(seed)
+    for number in cycle(np.unique(atoms.numbers)):
+        yield int(random.choice(np.flatnonzero(atoms.numbers == number)))
 
 
 def _with_forecast(query: Query, box: Query, evaluator: Evaluator) -> Query:
