@@ -172,7 +172,10 @@ def by_the_data(data):
 
 def main(name, data):
     if name == "espresso":
-        method = ESPRESSO | {"arguments": ESPRESSO["arguments"] | {"kspacing": 0.05}}
+        # At the vacancy's cutoffs, the stress jumps by 1 GPa as plane waves come and go.
+        cutoffs = ESPRESSO["arguments"]["input_data"] | {"ecutwfc": 14, "ecutrho": 84}
+        finer = ESPRESSO["arguments"] | {"kspacing": 0.06, "input_data": cutoffs}
+        method = ESPRESSO | {"arguments": finer}
         return finished(name, bulk("Si"), reference=method, supercell_atoms=16, varied_cells=100)
     if name == "trained":
         by_the_data(data)
