@@ -10,6 +10,7 @@ from nnp_uq.lazy import on_first_use
 from nnp_uq.task_table import TASKS
 
 if TYPE_CHECKING:
+    from nnp_uq.reports.analysing import analyse as analyse
     from nnp_uq.reports.drawing import draw as draw
     from nnp_uq.reports.reporting import report as report
     from nnp_uq.reports.reporting import view as view
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from nnp_uq.workflows.train import train as train
 
 _HOMES = {
+    "analyse": "reports.analysing",
     "audit": "workflows.audit",
     "average": "workflows.average",
     "calibrate": "workflows.evaluate",

@@ -13,6 +13,7 @@ LAYERS = ["cli", "reports", "workflows", "engines", "calculators", "runs", "acti
 LAYERS += [
     "reference",
     "crystals",
+    "analysis",
     "dynamics",
     "training",
     "backends",

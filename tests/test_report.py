@@ -21,9 +21,9 @@ from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.errors import InputError
 from nnp_uq.executors.executor import Executor
-from nnp_uq.reports.commands import command_line
 from nnp_uq.reports.figures import save_figure
 from nnp_uq.reports.thinning import peaks
+from nnp_uq.runs.commands import command_line
 from tests.runs import column
 from tests.systems import cluster, crystal
 

@@ -4,11 +4,14 @@ import time
 from collections.abc import Callable, Container
 from dataclasses import replace
 
+import numpy as np
+
 from nnp_uq.active.settings import LearningSettings
 from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.programs import BackendName
+from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.rows import fingerprint
-from nnp_uq.model.model import Model
+from nnp_uq.model.model import History, Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.training.checkpoint import Position
 from nnp_uq.training.descent import Descent
@@ -18,7 +21,7 @@ from nnp_uq.training.long_range import with_coulomb
 from nnp_uq.training.preparation import Job, as_correction, with_fitted_offsets
 from nnp_uq.training.scoring import for_elements
 from nnp_uq.training.settings import TrainSettings
-from nnp_uq.training.split import hold_out
+from nnp_uq.training.split import MAX_HELD_OUT, hold_out, spread
 from nnp_uq.training.trainer import new_potential
 
 _UPDATES = 50  # that it has the steps of, from new weights
@@ -52,15 +55,51 @@ def consolidated(
         start = replace(start, members=[for_elements(e, model.elements) for e in model.members])
         start = with_fitted_offsets(start, training, True, *settings.one_pass)
         job = Job(start, training, held_out, () if model.held_out else model.trials, model.wall)
-    elif model.base is not None:
-        job = as_correction(Job(start, training, held_out, (), model.wall), model.base, settings)
     else:
-        fresh = for_elements(new_potential(model.shape, training, seed), model.elements)
-        start = with_coulomb(replace(start, members=[fresh], offsets=Offsets()), training)
-        start = with_fitted_offsets(start, training, False, *settings.one_pass)
-        job = Job(start, training, held_out, (), model.wall)
-    weighted = replace(job, training=training + (_EMPHASIS - 1) * special)
-    source = GradientSource(model.shape, hardware[0], choose_device(hardware[1]))
+        job = _from_new_weights(
+            Job(start, training, held_out, (), model.wall), model.base, settings
+        )
+    return _trained(job, (_EMPHASIS - 1) * special, settings, learning, check_time)
+
+
+def resampled(
+    model: Model,
+    base: Model | None,
+    learning: LearningSettings,
+    seed: int,
+    hardware: tuple[BackendName, str],
+) -> Model:
+    """From new weights, on as many of the model's labels as it has, drawn with replacement."""
+    frames, random = model.replay, np.random.default_rng(seed)
+    drawn = [frames[index] for index in random.integers(len(frames), size=len(frames))]
+    known = set(elements_of(drawn))
+    drawn += [frame for frame in frames if not known.issuperset(frame.atoms.numbers)]
+    unseen = spread([frame for frame in frames if frame not in drawn], MAX_HELD_OUT)
+    steps = min(_UPDATES, len(frames)) * learning.steps
+    settings = TrainSettings(steps=steps, seed=seed, backend=hardware[0], device=hardware[1])
+    start = replace(model, members=model.members[:1], wall=None, spacing=None, history=History())
+    job = _from_new_weights(Job(start, drawn, unseen, (), model.wall), base, settings)
+    return _trained(job, [], settings, learning, lambda: None)
+
+
+def _from_new_weights(job: Job, base: Model | None, settings: TrainSettings) -> Job:
+    if base is not None:
+        return as_correction(job, base, settings)
+    model, frames = job.model, job.training
+    fresh = for_elements(new_potential(model.shape, frames, settings.seed), model.elements)
+    model = with_coulomb(replace(model, members=[fresh], offsets=Offsets()), frames)
+    return replace(job, model=with_fitted_offsets(model, frames, False, *settings.one_pass))
+
+
+def _trained(
+    job: Job,
+    repeated: list[Frame],
+    settings: TrainSettings,
+    learning: LearningSettings,
+    check_time: Callable[[], None],
+) -> Model:
+    weighted = replace(job, training=job.training + repeated)
+    source = GradientSource(job.model.shape, settings.backend, choose_device(settings.device))
     members = Descent(
         weighted, settings, source, None, Position(), time.monotonic(), lambda _: check_time()
     ).run()

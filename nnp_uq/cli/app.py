@@ -9,7 +9,7 @@ from collections.abc import Container
 import typer
 
 from nnp_uq import allocation
-from nnp_uq.cli import data, engines, learn, md, models, seeing, tasks
+from nnp_uq.cli import analysis, data, engines, learn, md, models, seeing, tasks
 from nnp_uq.cli.display import ConsoleHandler, say
 from nnp_uq.cli.options import FAILED, INTERRUPTED
 from nnp_uq.errors import NNPError
@@ -25,7 +25,7 @@ def application(chosen: Container[str]) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (md.md, md.audit, md.exclude, learn.learn):
+    for command in (md.md, analysis.analyse, md.audit, md.exclude, learn.learn):
         app.command()(command)
     for name, task in TASKS.items():
         flags = tasks.command_of(name) if name in chosen else lambda: None

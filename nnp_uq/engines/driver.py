@@ -77,6 +77,7 @@ class _Driver:
         """False if the run wants LAMMPS to stop. Halting it changes nothing in the dynamics."""
         lmp, pair = self._lmp, self._pair
         assert pair is not None
+        pair.fixes = self._script.acting_fixes()
         while True:
             pair.timestep = lmp.extract_global("ntimestep")
             lmp.command(f"run {end} upto {options} pre {sets_up}")

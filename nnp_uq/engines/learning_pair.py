@@ -45,6 +45,7 @@ class LearningPairStyle(PairStyle):
         self.model_file: str | None = None
         self.timestep: int | None = None  # of the last forces, while a `run` is under way
         self.restart: str | None = None  # that the run has asked for, and halted LAMMPS for
+        self.fixes: tuple[str, ...] = ()
         self._tallied: int | None = None
 
     def load(self, file: str | None) -> None:
@@ -67,7 +68,12 @@ class LearningPairStyle(PairStyle):
             order = (joined := np.concatenate(all_tags)).argsort()
             _, cell, pbc = self._box()
             step = Step(
-                np.concatenate(tables)[order], cell, pbc, np.sum(totals, 0), self._elapsed()
+                np.concatenate(tables)[order],
+                cell,
+                pbc,
+                np.sum(totals, 0),
+                self._elapsed(),
+                self.fixes,
             )
             order = joined[order]
         reply: Reply = self._line.ask(step)

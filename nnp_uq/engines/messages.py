@@ -26,6 +26,7 @@ class Step(NamedTuple):
     pbc: np.ndarray
     virial: np.ndarray  # stress × volume
     elapsed: float  # fs since the last one; 0 outside dynamics
+    fixes: tuple[str, ...] = ()  # the commands of those that act on the atoms
 
 
 class Amendment(NamedTuple):

@@ -24,6 +24,7 @@ _DONE_ONCE = re.compile(
 )
 _MAKES_BOX = ("create_box", "read_data", "read_restart")
 RESTART = "read_restart"
+_ONLY_WATCHES = re.compile(r"ave/|store/|property/|print$|vector$|halt$|balance$|pair$")
 
 
 def words_of(command: str) -> list[str]:
@@ -94,6 +95,10 @@ class Script:
                     yield command
                     if name == "next":
                         self.skips_jump |= not all(lmp.has_id("variable", w) for w in words[1:])
+
+    def acting_fixes(self) -> tuple[str, ...]:
+        fixes = [words for words in map(words_of, self.definitions) if words[0] == "fix"]
+        return tuple(" ".join(words) for words in fixes if not _ONLY_WATCHES.match(words[3]))
 
     def _name(self, word: str) -> str:
         return os.path.relpath(_unquoted(word), self.home)

@@ -42,10 +42,12 @@ class Series:
     colour: str = BLUE
     style: Literal["points", "line", "both", "dashes", "bars"] = "points"
     stand_in: str = "the nearest that the page holds"  # what a point without a frame shows
+    band: Sequence[float] = ()  # its half width at each point
 
     def thinned(self) -> "Series":
         kept = thinning.peaks([point.y for point in self.points], thinning.MOST_POINTS)
-        return replace(self, points=[self.points[i] for i in kept])
+        band = [self.band[i] for i in kept] if self.band else ()
+        return replace(self, points=[self.points[i] for i in kept], band=band)
 
 
 @dataclass(frozen=True)

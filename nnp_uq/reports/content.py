@@ -36,13 +36,15 @@ class NextStep:
 @dataclass(frozen=True)
 class Row:
     cells: Sequence[str]
-    shot: str  # the name of the frame that a click shows
+    shot: str  # the name of the frame that a click shows, if any
 
 
 @dataclass(frozen=True)
 class Table:
     headings: Sequence[str]
     rows: Sequence[Row]
+    title: str = ""
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

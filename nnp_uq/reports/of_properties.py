@@ -12,10 +12,10 @@ from nnp_uq.crystals.lattice import STRAINS, swollen_name
 from nnp_uq.data.structures import read_structures
 from nnp_uq.reports import charts
 from nnp_uq.reports.charts import Axis, Chart, Guide, Point, Series
-from nnp_uq.reports.commands import command_line
 from nnp_uq.reports.content import Content, NextStep, Opening, Result, Row, Table
 from nnp_uq.reports.labels import calls_table
 from nnp_uq.reports.shots import Shot
+from nnp_uq.runs.commands import command_line
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.workflows.crystal.table import cells, headline
 

@@ -7,10 +7,10 @@ from typing import Any
 from nnp_uq.errors import InputError
 from nnp_uq.reports import charts
 from nnp_uq.reports.charts import Axis, Chart, Guide, Point, Series
-from nnp_uq.reports.commands import command_line
 from nnp_uq.reports.content import Content, Figure, NextStep, Opening, Result, state_of, two_digits
 from nnp_uq.reports.labels import Placed, calls_table, errors_chart
 from nnp_uq.reports.thinning import peaks, room_for_frames, what_was_dropped
+from nnp_uq.runs.commands import command_line
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.runs.summary import current_summary
 

@@ -16,6 +16,7 @@ from nnp_uq.reports import charts, thinning
 from nnp_uq.reports.charts import Axis, Chart, Point, Series
 from nnp_uq.reports.content import Content, Opening
 from nnp_uq.reports.labels import Placed, by_purpose, errors_chart
+from nnp_uq.reports.of_analysis import with_analysis
 from nnp_uq.reports.of_regions import in_its_box, places_charts
 from nnp_uq.reports.result_of_steps import result_of
 from nnp_uq.reports.shots import Shot, force_errors
@@ -36,7 +37,7 @@ def steps_content(folder: RunFolder, settings: Mapping[str, Any]) -> Content:
     dropped += what_was_dropped("saved frames", len(shots), len(run.labels) + len(run.unlabelled))
     if run.interval > 1:
         dropped.append(f"The frames are of one step in {run.interval}, and of labelled steps.")
-    return Content(
+    content = Content(
         folder.path.resolve().name,
         result_of(folder, settings, summary),
         shots,
@@ -51,6 +52,7 @@ def steps_content(folder: RunFolder, settings: Mapping[str, Any]) -> Content:
         ],
         dropped,
     )
+    return with_analysis(content, folder, summary.steps)
 
 
 class _Run:

@@ -15,10 +15,10 @@ from nnp_uq.data.source import ReadSettings
 from nnp_uq.errors import InputError
 from nnp_uq.reports import charts
 from nnp_uq.reports.charts import Axis, Chart, Point, Series
-from nnp_uq.reports.commands import command_line
 from nnp_uq.reports.content import Content, Figure, NextStep, Opening, Result, two_digits
 from nnp_uq.reports.shots import Shot, force_errors
 from nnp_uq.reports.thinning import peaks, room_for_frames, what_was_dropped
+from nnp_uq.runs.commands import command_line
 
 _FRAMES_TO_LABEL = 20
 

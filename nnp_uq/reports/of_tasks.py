@@ -12,12 +12,12 @@ from nnp_uq.data.structures import read_structures
 from nnp_uq.errors import InputError
 from nnp_uq.reports import charts
 from nnp_uq.reports.charts import Axis, Chart, Guide, Point, Series
-from nnp_uq.reports.commands import command_line
 from nnp_uq.reports.content import Content, Figure, NextStep, Opening, Result, state_of
 from nnp_uq.reports.labels import Placed, calls_table
 from nnp_uq.reports.of_properties import properties_content
 from nnp_uq.reports.shots import Shot
 from nnp_uq.reports.thinning import room_for_frames
+from nnp_uq.runs.commands import command_line
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.runs.summary import current_summary
 from nnp_uq.task_table import task_class

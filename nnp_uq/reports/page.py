@@ -96,6 +96,7 @@ class _Links:
             "style": series.style,
             "x": [point.x for point in series.points],
             "y": [point.y for point in series.points],
+            "band": series.band,
             "links": [self._link(point, series) for point in series.points],
         }
 

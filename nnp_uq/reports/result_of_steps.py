@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nnp_uq.reports.commands import command_line
 from nnp_uq.reports.content import Figure, NextStep, Result, Tone, state_of, two_digits
 from nnp_uq.reports.labels import calls_table
+from nnp_uq.runs.commands import command_line
 from nnp_uq.runs.conclusion import Conclusion
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.runs.summary import Summary

@@ -44,6 +44,7 @@ class RunFolder:
         self.summary = self.path / "summary.json"
         self.checkpoint = self.path / "checkpoint.json"
         self.audit = self.path / "audit.json"
+        self.analysis = self.path / "analysed.json"
         self.stopped = self.path / "stopped.xyz"
         self.rounds = self.path / "rounds.json"
         self.failed = self.path / "failed.xyz"
@@ -144,6 +145,12 @@ class RunFolder:
 
     def write_audit(self, audit: Audit) -> None:
         self._write(self.audit, asdict(audit))
+
+    def read_analysis(self) -> dict[str, Any] | None:
+        return self._read(self.analysis, migrations.ANALYSIS, dict)
+
+    def write_analysis(self, record: Mapping[str, Any]) -> None:
+        self._write(self.analysis, record)
 
     def entries(self) -> list[Entry]:
         return LabelStore(self.labels).entries() if self.labels.exists() else []

@@ -32,6 +32,6 @@ def _whole_checks(content: Content) -> Content:
     return values | {"checks": checks}, folder
 
 
-SETTINGS = SUMMARY = Format[Content]({})
+SETTINGS = SUMMARY = ANALYSIS = Format[Content]({})
 CHECKPOINT = Format({2: _tally_of_all_steps})
 AUDIT = Format({2: _whole_checks})

@@ -35,7 +35,8 @@ class ScriptRecord:
         if is_new and (folder.path.is_file() or any(folder.path.glob("[!.]*"))):
             raise InputError(f"{folder.path} holds other files: choose another name for the labels")
         if is_new_store:  # What is there tells of labels that are gone.
-            for path in (folder.steps, folder.trajectory, folder.audit, folder.summary):
+            told = folder.steps, folder.trajectory, folder.audit, folder.summary, folder.analysis
+            for path in told:
                 path.unlink(missing_ok=True)
         folder.write_settings("script", settings)
         if not folder.steps.exists():

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from ase import Atoms, units
 
+from nnp_uq.analysis.reweighting import shift, why_no_shift
+from nnp_uq.analysis.series import independent_samples
 from nnp_uq.data.xyz import parse_xyz_frame
 from nnp_uq.errors import InputError
 from nnp_uq.files import PathLike
 from nnp_uq.runs.folder import STEPPED, RunFolder
-from nnp_uq.workflows.tasks.free_energy import mbar
+from nnp_uq.workflows.analysis.conditions import AnalysisSettings, Conditions
+from nnp_uq.workflows.checks import Checks
 
-_LEAST_CHECKS = 10
 _LEAST_INDEPENDENT = 20
-_WIDEST = 1.0  # kT, of the energy errors' spread, for a shift of first order
 
 
 @dataclass(frozen=True)
@@ -49,37 +50,19 @@ def average(run: PathLike, function: Callable[[Atoms], float], *, skip: int = 0)
     values = np.array([_number(function, parse_xyz_frame(text, where)) for text in frames])
     if len(values) < 2:
         raise InputError(f"{run} has fewer than two frames from step {skip} on")
-    inefficiency = mbar().timeseries.statistical_inefficiency(values) if np.ptp(values) else 1.0
-    count = len(values) / float(inefficiency)
+    count = independent_samples(values)
     remark = "The run is too short for this error to hold. " * (count < _LEAST_INDEPENDENT)
     found = float(values.mean()), float(values.std(ddof=1) / math.sqrt(count)), len(values), count
-
-    checks = [
-        label
-        for label in folder.read_labels()
-        if label.is_in_use and label.query.purpose in ("spot", "audit") and not label.query.region
-        if skip <= (label.query.step or 0) <= last
-        and label.miss
-        and label.miss.energy_error is not None
-    ]
-    gaps = np.array([-(label.miss.energy_error or 0.0) for label in checks if label.miss])
-    kt = units.kB * settings.get("temperature", 0)
-    cause = None
-    if not kt or settings["final_temperature"] is not None or settings["integrator"] == "nve":
-        cause = "it did not hold one temperature"
-    elif len(checks) < _LEAST_CHECKS:
-        cause = f"it has {len(checks)} checks of the whole system, and an audit would add more"
-    elif gaps.std() > _WIDEST * kt:
-        cause = f"its energy errors spread by {gaps.std() / kt:.1f} kT, too widely to reweight"
-    if cause is not None:
+    conditions = Conditions.of(folder, settings, AnalysisSettings(), last)
+    kt = units.kB * (conditions.kelvin or 0) * (skip in conditions.steps)
+    checks = Checks.of(folder, skip, last)
+    if cause := why_no_shift(checks.gaps, kt):
         return Average(
             *found, None, None, f"{remark}The checks cannot tell the reference's mean: {cause}."
         )
-    own = np.array([_number(function, label.frame.atoms) for label in checks])
-    terms = -(own - own.mean()) * (gaps - gaps.mean()) / kt * len(own) / (len(own) - 1)
-    return Average(
-        *found, float(terms.mean()), float(terms.std(ddof=1) / math.sqrt(len(own))), remark.strip()
-    )
+    own = np.array([_number(function, atoms) for atoms in checks.structures])
+    moved, error = shift(own, checks.gaps, kt)
+    return Average(*found, float(moved), float(error), remark.strip())
 
 
 def _number(function: Callable[[Atoms], float], atoms: Atoms) -> float:

@@ -150,7 +150,7 @@ class LammpsRun(SteppedRun[LammpsSettings]):
             ).results()
             results |= last.results
         else:
-            self.show(record := self._take(atoms, said, step.elapsed))
+            self.show(record := self._take(atoms, said, step))
             results = self.calculator.results
             self._check_limits(record, can_halt=bool(step.elapsed))
         is_as_said = said is not None and results["forces"] is said.forces
@@ -173,8 +173,8 @@ class LammpsRun(SteppedRun[LammpsSettings]):
                 raise
             self._stop = stop
 
-    def _take(self, atoms: Atoms, said: Prediction | None, elapsed: float) -> StepRecord:
-        self.atoms, number, last = atoms, self._next_step, self._last
+    def _take(self, atoms: Atoms, said: Prediction | None, step: Step) -> StepRecord:
+        self.atoms, number, last, elapsed = atoms, self._next_step, self._last, step.elapsed
         self._has_moved = bool(elapsed and last and len(last.positions) == len(atoms))
         time_fs = elapsed + (last.integrator["time_fs"] if last else 0.0)
         self.loop.reference.foreseen = (atoms, self._lent, said) if self._lent and said else None
@@ -197,7 +197,8 @@ class LammpsRun(SteppedRun[LammpsSettings]):
         self.tally.add(record, self.loop.reference.source.index.entry(record.label_row))
         kept = {name: results[name] for name in KEPT_RESULTS if name in results}
         geometry = atoms.positions, atoms.get_momenta(), atoms.cell.array
-        own = {"time_fs": time_fs, "kinds": _kinds(atoms)}
+        stage = _stage(last.integrator.get("stage") if last else None, number, step)
+        own = {"time_fs": time_fs, "kinds": _kinds(atoms), "stage": stage}
         self._last = Checkpoint(number, *geometry, kept, own, {}, self.tally, self.logs.sizes)
         return record
 
@@ -234,6 +235,16 @@ class LammpsRun(SteppedRun[LammpsSettings]):
         save_model(model.stripped(), path := self._files / "model.nnp")
         self._lent = model
         return str(path)
+
+
+def _stage(earlier: dict[str, Any] | None, number: int, step: Step) -> dict[str, Any] | None:
+    """The latest steps of dynamics that all had the same time step and fixes."""
+    if not step.elapsed:
+        return earlier
+    now = {"first": number, "last": number, "fs": step.elapsed, "fixes": [*step.fixes]}
+    if earlier and earlier == now | {"first": earlier["first"], "last": number - 1}:
+        return earlier | {"last": number}
+    return now
 
 
 def _kinds(atoms: Atoms) -> str:

@@ -29,15 +29,17 @@ function showResult({ tone, headline, figures, details, calls, next_step: next, 
   };
 }
 
-function showTable({ headings, rows }, onPick) {
-  const table = add(add(byId("charts"), "div", "", "card wide"), "table");
-  table.id = "table";
+function showTable({ headings, rows, title, notes }, onPick) {
+  const card = add(byId("charts"), "div", "", "card wide");
+  if (title) add(card, "h2", title);
+  const table = Object.assign(add(card, "table"), { id: "table" });
   const head = add(table, "tr");
   headings.forEach((text) => add(head, "th", text));
   for (const { cells, shot } of rows) {
-    const row = Object.assign(add(table, "tr"), { onclick: () => onPick(shot), title: `Show ${shot}` });
+    const row = Object.assign(add(table, "tr"), shot && { onclick: () => onPick(shot), title: `Show ${shot}` });
     cells.forEach((text) => add(row, "td", text));
   }
+  notes.forEach((text) => add(card, "p", text, "note"));
 }
 
 (async () => {

@@ -68,7 +68,7 @@ class Plot {
     if (!this.element) return;
     const ring = { symbol: "circle-open", size: 15, color: MARK_COLOUR, line: { width: 2 } };
     const rings = { x: [], y: [], mode: "markers", marker: ring, hoverinfo: "skip" };
-    await Plotly.newPlot(this.element, [...this.traces(), ...(this.hasBars ? [] : [rings])], this.layout(), PLOT_OPTIONS);
+    await Plotly.newPlot(this.element, [...this.traces(), ...this.bands(), ...(this.hasBars ? [] : [rings])], this.layout(), PLOT_OPTIONS);
     this.element.on("plotly_click", ({ points: [point] }) => this.onPick(this.chart.series[point.curveNumber].links[point.pointNumber]));
     new ResizeObserver(() => this.fit()).observe(this.element);
   }
@@ -85,7 +85,7 @@ class Plot {
   traces() {
     const { chart } = this;
     const value = (axis, letter) => `${axis.name}: ${withUnit(`%{${letter}:${axis.is_count ? ",d" : axis.unit === "ps" ? ".7~g" : ".3~g"}}`, axis.unit)}`;
-    const traces = chart.series.map(({ name, x, y, links, style, colour }) => ({
+    const traces = chart.series.map(({ name, x, y, links, style, colour, band }) => ({
       name,
       x,
       y,
@@ -94,7 +94,7 @@ class Plot {
       ...(style === "bars"
         ? { type: "bar", hovertemplate: `%{hovertext}<br>${value(chart.y, "y")}<extra></extra>` }
         : {
-            mode: style === "line" && x.length < 200 ? MODES.both : MODES[style],
+            mode: style === "line" && x.length < 200 && !band.length ? MODES.both : MODES[style],
             line: { color: colour, width: style === "line" ? 1 : 1.5, dash: style === "dashes" ? "dash" : "solid" },
             hovertemplate: `<b>%{hovertext}</b>, ${name}<br>${value(chart.x, "x")}<br>${value(chart.y, "y")}<extra></extra>`,
           }),
@@ -111,12 +111,27 @@ class Plot {
     return [...traces, ...guides];
   }
 
+  bands() {
+    return this.chart.series
+      .filter(({ band }) => band.length)
+      .map(({ x, y, band, colour }) => ({
+        x: [...x, ...x.toReversed()],
+        y: [...y.map((value, i) => value + band[i]), ...y.map((value, i) => Math.max(value - band[i], 0)).reverse()],
+        mode: "none",
+        fill: "toself",
+        fillcolor: `${colour}40`,
+        hoverinfo: "skip",
+        showlegend: false,
+      }));
+  }
+
   layout() {
     const { chart } = this;
     const width = this.element.clientWidth;
     // Every guide is in view: a level one wholly, and a sloping one at its middle.
     const middle = 10 ** spanOf(this.values("x"), true).reduce((low, high) => (low + high) / 2);
-    const heights = [...this.values("y"), ...chart.guides.map(({ height, slope }) => height + slope * middle), 0];
+    const tops = chart.series.flatMap(({ y, band }) => band.map((width, i) => y[i] + width));
+    const heights = [...this.values("y"), ...tops, ...chart.guides.map(({ height, slope }) => height + slope * middle), 0];
     return {
       width,
       height: this.element.clientHeight,
@@ -166,7 +181,7 @@ class Plot {
     const dressing = { title: { text: this.chart.title }, showlegend: !this.hasBars, legend, margin: { l: 60, r: 20, t: 80, b: 50 } };
     const layout = { ...this.layout(), xaxis, yaxis, ...dressing };
     const size = { width: Math.max(width, 600), height: 420, scale: format === "png" ? 3 : 1 };
-    return Plotly.toImage({ data: this.traces(), layout: structuredClone(layout) }, { format, ...size });
+    return Plotly.toImage({ data: [...this.traces(), ...this.bands()], layout: structuredClone(layout) }, { format, ...size });
   }
 
   rows() {

@@ -1,6 +1,5 @@
 """Joining umbrella windows by MBAR, and moving the result from the model to the reference."""
 
-import logging
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,25 +8,19 @@ import numpy as np
 from ase import units
 from scipy.special import logsumexp
 
+from nnp_uq.analysis.reweighting import WIDEST
+from nnp_uq.analysis.series import mbar
 from nnp_uq.data.restraints import Restraint
 
 _BLOCKS = 10  # of each window's time, left out in turn for the sampling error
 _MOST_SAMPLES = 2_000_000  # times windows
 _LEAST_OVERLAP = 0.03
-_WIDEST = 1.0  # kT, of the gap between the two energies: beyond it, few frames own the average
 
 
 class Window(NamedTuple):
     restraint: Restraint
     values: np.ndarray  # of the coordinate, in time
     gaps: np.ndarray  # the reference's energy less the model's, on a few of its frames
-
-
-def mbar() -> Any:
-    logging.getLogger("pymbar").setLevel(logging.ERROR)  # It announces what it could be sped up by.
-    import pymbar
-
-    return pymbar
 
 
 def joined(
@@ -75,7 +68,7 @@ def joined(
         f"In the window at {centre:g} the model's energy errs by {spread**0.5 / kt:.1f} kT, too "
         "widely for its correction to be trusted: use a smaller tolerance"
         for centre, spread in zip(centres, spreads, strict=True)
-        if spread**0.5 > _WIDEST * kt
+        if spread**0.5 > WIDEST * kt
     ]
     return {
         "barrier": float(energies[highest] - energies[lowest]),
