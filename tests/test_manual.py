@@ -10,7 +10,9 @@ from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.calculators.morse import MorsePotential
 from ase.optimize import FIRE
+from typer.main import get_command
 
+from nnp_uq.cli.app import application
 from tests import systems
 from tests.manual import ROOT, follow
 
@@ -31,7 +33,8 @@ def test_the_readme_and_the_results_that_follow_its_run(data_file, unseen_file):
         text for line, text in follow("README.md").items() if " md " in line
     )
     assert len(follow("docs/results.md")) == 5
-    for written in ("run.html", "rounds/model.nnp", "barrier/saddle.xyz", "torsion/profile.csv"):
+    of_the_readme = "run.html", "copper/properties.csv", "rounds/model.nnp"
+    for written in (*of_the_readme, "barrier/saddle.xyz", "torsion/profile.csv"):
         assert Path(written).exists()
 
 
@@ -84,6 +87,17 @@ def test_links_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
         slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
         assert anchor in slugs, f"{file}#{anchor}"
+
+
+def test_one_page_lists_every_command_with_its_purpose():
+    page = (ROOT / "docs/commands.md").read_text()
+    listed = re.findall(r"^\| \[`([\w-]+)`\]\(\S+\) \| \w.* \|$", page, re.M)
+    assert sorted(listed) == sorted(get_command(application([])).commands)
+
+
+def test_the_readme_lists_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in ROOT.glob("docs/*.md")}
 
 
 def test_the_manual_names_every_benchmark_and_each_can_be_loaded():
