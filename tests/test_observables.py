@@ -50,6 +50,8 @@ def test_an_average_allows_for_correlation_and_shifts_to_the_reference(md, model
     found = nnp_uq.average(run, length, skip=100)
     expected = 0.05 * np.var(values) / (units.kB * 300)
     assert abs(found.shift - expected) < 3 * found.shift_error < expected
+    energy = nnp_uq.analyse(run, tmp_path / "numbers", skip=100)["potential_energy"]
+    assert energy["model_error_from"] == "reference" and 0 < energy["model_error"] < 0.01
     with pytest.raises(InputError, match="one finite number"):
         nnp_uq.average(run, Atoms.get_positions)
 

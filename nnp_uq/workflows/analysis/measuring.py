@@ -68,6 +68,11 @@ class Analysis:
         results = self._measured(self._folder, steps, labelled)
         estimates = [each for each in results if isinstance(each, Estimate)]
         estimates = self._with_model_errors(estimates)
+        if any(each.name[0] == "diffusion" for each in estimates):
+            self._note(
+                "Diffusion is that of this box. In a liquid it grows with the box's width, by a "
+                "tenth or more from a few hundred atoms on, which neither error includes"
+            )
         refused = {
             " ".join(each.name): {"why": each.why, **self._remedies.of(each)._asdict()}
             for each in results

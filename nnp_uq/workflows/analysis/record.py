@@ -15,7 +15,7 @@ CURVES = (
 )
 _NUMBERS = ("density", "enthalpy", "potential_energy", "diffusion", "coordination")
 _BANDS = ("vibrational_bands", "infrared_bands")
-_SOURCES = {"reference": "the reference's checks", "models": "other models", None: "not known"}
+_SOURCES = {"reference": "checks", "models": "models", None: "not known"}
 HEADINGS = ("quantity", "value", "error", "unit", "model error", "from")
 
 
