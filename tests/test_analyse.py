@@ -68,11 +68,11 @@ def test_the_advised_commands_give_what_was_refused(solid, cli, tmp_path):
 
 def test_a_ramp_has_no_average_but_its_end_has(solid, cli, tmp_path):
     solid(steps=200, final_temperature=700)
-    with pytest.raises(InputError, match="ramped|frames") as refusal:
+    with pytest.raises(InputError, match="from step 200 on") as refusal:
         nnp_uq.analyse(tmp_path / "run", tmp_path / "numbers")
     follow(cli, "nnp-uq" + str(refusal.value).split(": nnp-uq")[1])
     assert nnp_uq.analyse(tmp_path / "run", tmp_path / "numbers")["first_step"] >= 200
-    with pytest.raises(InputError, match="ramped. Skip 200 steps"):
+    with pytest.raises(InputError, match="Skip 200 steps"):
         nnp_uq.analyse(tmp_path / "run", tmp_path / "numbers", skip=10)
 
 

@@ -180,6 +180,9 @@ def test_a_script_takes_regions_with_a_teacher_and_fixed_atoms(tmp_path):
     errors = np.linalg.norm(calculator.get_forces(box) - EMT().get_forces(box), axis=1)
     assert errors[64:].max() < 0.25 and calculator.results["source"] == "nnp"
     assert 10 <= calculator.reference_calls < calculator.teacher_calls
-    assert max(len(frame) for frame in LabelStore(tmp_path / "a-teacher.db").frames()) <= 40
+    for store, least, most in (("a.db", 20, 40), ("a-teacher.db", 40, 80)):
+        labels = LabelStore(tmp_path / store).labels()
+        assert least < max(len(each.frame) for each in labels) <= most
+        assert sum(each.query.purpose == "explored" for each in labels) >= 9
     with pytest.raises(InputError, match="cannot confirm a whole box"):
         calculator.confirm(box)

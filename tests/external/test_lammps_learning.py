@@ -53,6 +53,23 @@ def test_lammps_takes_the_references_forces_and_pressure_at_a_hand_off():
     assert nnp_uq.run_lammps("run", interval=1, learning=QUICK, **settings).steps == 60
 
 
+def test_analyse_takes_the_scripts_last_steady_stretch():
+    moving = """velocity all create 600 1
+timestep 0.008
+fix move all nvt temp 300 600 0.2
+run 100
+fix move all npt temp 600 600 0.2 iso 0 0 1.0
+run 1500
+"""
+    settings = script(bulk("Cu", a=3.63, cubic=True) * 2, ["Cu"], moving)
+    nnp_uq.run_lammps("run", lmp=lammps.command(1), interval=2, learning=QUICK, **settings)
+    found = nnp_uq.analyse("run", "numbers", skip=0)
+    assert (found["first_step"], found["picoseconds"]) == (102, pytest.approx(12))
+    assert found["coordination"]["Cu-Cu"]["value"] == pytest.approx(12, abs=0.1)
+    assert 8.6 < found["density"]["value"] < 9 and found["enthalpy"]["error"] > 0
+    assert 100 < found["vibrational_bands"][-1]["frequency"]["value"] < 270
+
+
 def test_two_ranks_learn_a_salts_charges():
     atoms, moving = (
         salt(0, 0.03, (1, 1, 3)),
