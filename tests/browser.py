@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shlex
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ _FLAGS = [
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
     "--enable-unsafe-swiftshader",
 ]
+_DOUBLE_CLICK = 450  # ms
 _PATIENCE = 300_000  # ms; for a busy machine, and never waited out by a test that passes
 
 _CHARTS_FIT = """[...document.querySelectorAll('.chart')].every(
@@ -90,8 +92,8 @@ class Report:
         """In pixels of the 3D view, by 3Dmol's own reckoning."""
         return self.page.evaluate(
             """(index) => {
-                const { viewer } = player.scene;
-                const { x, y } = viewer.modelToScreen(viewer.selectedAtoms({})[index]);
+                const { viewer, drawn } = player.scene;
+                const { x, y } = viewer.modelToScreen(drawn[index]);
                 const box = byId('viewer').getBoundingClientRect();
                 return { x: x - box.left - scrollX, y: y - box.top - scrollY };
             }""",
@@ -100,19 +102,29 @@ class Report:
 
     def assert_fits_with_mark_on(self, atom):
         """Nothing touches an edge, the structure is no speck, and the ring is around the atom."""
-        picture, place = self.picture(), self.place_of_atom(atom)
+        picture = self.assert_mark_on(atom)
         rows, columns = np.nonzero(picture.min(axis=-1) < 0.9)
         height, width, _ = picture.shape
         assert rows.min() > 0 and rows.max() < height - 1
         assert columns.min() > 0 and columns.max() < width - 1
         assert max(np.ptp(rows), np.ptp(columns)) > 0.2 * min(height, width)
+        return picture
+
+    def assert_mark_on(self, atom):
+        picture, place = self.picture(), self.place_of_atom(atom)
         rows, columns = np.nonzero(np.abs(picture - MARK).max(axis=-1) < 0.1)
         assert len(rows) > 50
         assert np.hypot(columns.mean() + 1 - place["x"], rows.mean() + 1 - place["y"]) < 3
         return picture
 
-    def point(self, chart, series, index):
-        """Moves the mouse to a point of a series, and gives its tooltip."""
+    def key(self):
+        return self.page.get_attribute("#key", "aria-label")
+
+    def command(self):
+        """The words of the page's next step, after `nnp-uq`."""
+        return shlex.split(self.text("#command"))[1:]
+
+    def place_of_point(self, chart, series, index):
         area = self.page.locator(f"#{chart} .nsewdrag")
         area.scroll_into_view_if_needed()
         across, down = self.page.eval_on_selector(
@@ -125,14 +137,20 @@ class Report:
             [series, index],
         )
         box = area.bounding_box()
+        return box["x"] + across * box["width"], box["y"] + (1 - down) * box["height"]
+
+    def point(self, chart, series, index):
+        """Moves the mouse to a point of a series, and gives its tooltip."""
+        place = self.place_of_point(chart, series, index)
         self.tab.mouse.move(0, 0)
         self.page.wait_for_selector(".hovertext", state="detached")
-        self.tab.mouse.move(box["x"] + across * box["width"], box["y"] + (1 - down) * box["height"])
+        self.tab.mouse.move(*place)
         return self.page.locator(f"#{chart} .hovertext").text_content()
 
     def click_point(self, chart, series, index):
         tooltip = self.point(chart, series, index)
         self.page.evaluate("byId('caption').textContent = ''")
+        self.tab.wait_for_timeout(_DOUBLE_CLICK)  # Or it would be the second half of one.
         self.tab.mouse.down()
         self.tab.mouse.up()
         self.page.wait_for_function("byId('caption').textContent")

@@ -19,6 +19,7 @@ from nnp_uq.calculators import AdaptiveCalculator
 from nnp_uq.cli.app import main
 from nnp_uq.model.file import load_model, save_model
 from nnp_uq.reference.levels import level_of
+from tests.browser import chromium, opened
 from tests.inputs.rigid_ions import RigidIons
 from tests.models import with_charges
 from tests.systems import CountingEMT, cluster, data_set, labelled, salt
@@ -76,6 +77,20 @@ def salt_file(tmp_path_factory):
 def salt_model_file(salt_file):
     nnp_uq.train(salt_file, path := salt_file.with_suffix(".nnp"), steps=300, batch_atoms=24)
     return path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as program:
+        yield program
+
+
+@pytest.fixture
+def report_of(browser, tmp_path):
+    def open_page(source, name="page", **options):
+        return opened(browser, nnp_uq.report(source, tmp_path / f"{name}.html", **options))
+
+    return open_page
 
 
 @pytest.fixture

@@ -130,7 +130,8 @@ def test_the_slurm_script_requeues_a_paused_run_only(tmp_path, status, is_requeu
 def test_the_command_pauses_audits_and_fails_with_distinct_codes(md, cli, tmp_path):
     md(reference="emt", learn=False, tolerance=10, steps=5)
     resume = ["md", "-o", "run", "--config", "run/run.yaml"]
-    assert "nnp-uq audit run" in cli(*resume, "--steps", 10**6, "--minutes", 0.05, status=75)
+    said = cli(*resume, "--steps", 10**6, "--minutes", 0.05, status=75)
+    assert "nnp-uq md --config run/run.yaml -o run" in said and "audit" not in said
     assert "not established" in cli("audit", "run", "--checks", 3)
     assert ase.io.read(tmp_path / "run/labels.db", ":")
     assert "cannot change" in cli(*resume, "--integrator", "bussi", status=1)

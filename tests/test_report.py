@@ -19,9 +19,14 @@ from matplotlib.figure import Figure
 import nnp_uq
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.calculators import NNPCalculator
-from nnp_uq.errors import InputError
+from nnp_uq.data.frames import Frame
+from nnp_uq.data.records import Answer, Forecast, Label, Query, Region
+from nnp_uq.data.state import State
+from nnp_uq.errors import BlowUp, InputError
 from nnp_uq.executors.executor import Executor
 from nnp_uq.reports.figures import save_figure
+from nnp_uq.reports.labels import Placed
+from nnp_uq.reports.of_regions import in_its_box
 from nnp_uq.reports.thinning import peaks
 from nnp_uq.runs.commands import command_line
 from tests.runs import column
@@ -51,14 +56,17 @@ def test_a_thinned_page_keeps_the_peak_and_says_what_it_dropped(md, tmp_path, mo
     monkeypatch.setattr("nnp_uq.reports.thinning.MOST_POINTS", 10)
     monkeypatch.setattr("nnp_uq.reports.thinning.MOST_FRAMES", 7)
     md(steps=100, interval=1, temperature=900)
-    doubts, data = column(tmp_path / "run", "max_epistemic"), data_of(tmp_path / "run", tmp_path)
+    uncertainties, data = (
+        column(tmp_path / "run", "max_epistemic"),
+        data_of(tmp_path / "run", tmp_path),
+    )
     line = series_of(data, "timeline")["worst atom"]
-    assert max(line["y"]) == pytest.approx(doubts.max())
-    assert data["shots"][data["opening"]["shot"]]["name"] == f"step {doubts.argmax()}"
+    assert max(line["y"]) == pytest.approx(uncertainties.max())
+    assert data["shots"][data["opening"]["shot"]]["name"] == f"step {uncertainties.argmax()}"
     assert "leaves out 91" in data["dropped"][0] and "leaves out 94" in data["dropped"][1]
     for link in line["links"]:
         assert ("stand_in" in link) == (data["shots"][link["shot"]]["name"] != link["name"])
-    assert doubts.max() > 0.3 and "unfamiliar" in data["result"]["headline"]
+    assert uncertainties.max() > 0.3 and "unfamiliar" in data["result"]["headline"]
     assert (
         data["result"]["tone"] == "bad" and "--reference" in data["result"]["next_step"]["command"]
     )
@@ -86,6 +94,52 @@ def test_a_script_has_a_page_whose_labels_of_equal_error_keep_their_own_frames(a
             shown = data["shots"][link["shot"]]["positions"]
             np.testing.assert_allclose(shown, atoms.positions.ravel(), atol=1e-3)
     assert data["charts"][0]["x"]["name"] == "step" and "2 times" in data["result"]["details"][-1]
+
+
+def test_a_regions_worst_atom_is_the_worst_of_its_core_and_need_not_be_its_centre():
+    box, inside = crystal() * 2, np.array([9, 4, 20, 7])
+    region, zeros = Region(inside, np.array([True, True, True, False])), np.zeros((4, 3))
+    forces = np.outer([1, 2, 3, 9], [1, 0, 0])
+    forecast = Forecast(np.array([0.1, 0.3, 0.2, 9]), np.ones(4), 0.0, forces)
+    query = Query(box[inside], "handoff", 0, forecast=forecast, region=region)
+    placed = Placed(Label(query, Answer(Frame(query.atoms, 0.0, zeros), State())), "a", 0)
+    assert (placed.shot().worst("epistemic"), placed.shot().worst("error")) == ((1, 0.3), (2, 3))
+    shot = in_its_box(placed, box, 0)
+    assert (shot.worst("epistemic"), shot.worst("error")) == ((4, 0.3), (20, 3))
+    page = shot.for_page([])
+    assert np.flatnonzero(~np.isnan(page["columns"]["error"])).tolist() == [4, 9, 20]
+    positions = page["positions"].reshape(-1, 3)[inside]
+    lengths = np.linalg.norm(positions - positions[0], axis=1)
+    np.testing.assert_allclose(lengths, box.get_distances(9, inside, mic=True), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags"),
+    [
+        ({}, ["--reference", "REF"]),
+        ({"reference": "emt", "learn": False}, ["--learn"]),
+        ({"reference": "emt", "learning": {"steps": 1}}, ["--threshold", "0.002"]),
+    ],
+)
+def test_a_stop_is_answered_by_the_setting_that_caused_it(md, tmp_path, settings, flags):
+    assert md(threshold=1e-3, max_handoff_share=0.01, **settings).status == "stopped"
+    data = data_of(tmp_path / "run", tmp_path)
+    assert shlex.split(data["result"]["next_step"]["command"])[6:] == flags
+    assert data["opening"]["shot"] == len(data["shots"]) - 1
+
+
+def test_a_run_that_blew_up_is_repeated_with_half_the_time_step(md, tmp_path):
+    with pytest.raises(BlowUp):
+        md(timestep=40, temperature=4000, allow_extrapolation=True)
+    result = data_of(tmp_path / "run", tmp_path)["result"]
+    assert re.match(r"The run failed at step \d+ of 40: the system blew up", result["headline"])
+    assert result["next_step"]["command"].endswith("run-again --timestep 20.0 --steps 80")
+
+
+@pytest.mark.parametrize("run", sorted(RELEASED.parent.glob("v*/*/run.yaml")))
+def test_each_released_run_has_a_page(run, tmp_path):
+    data = data_of(shutil.copytree(run.parent, tmp_path / "run"), tmp_path)
+    assert data["result"]["is_finished"] and data["shots"]
 
 
 def test_a_files_own_columns_do_not_pass_for_the_models(model_file, tmp_path):

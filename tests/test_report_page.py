@@ -17,24 +17,11 @@ import nnp_uq
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.executors.executor import Executor
 from nnp_uq.runs.folder import RunFolder
-from tests.browser import chromium, opened
+from tests.browser import opened
 from tests.runs import column
 from tests.systems import alloy, cluster, crystal, labelled, salt
 
 MARKUP = "<img src=x onerror=alert(1)><!--<script>$data"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as program:
-        yield program
-
-
-@pytest.fixture
-def report_of(browser, tmp_path):
-    return lambda source, **options: opened(
-        browser, nnp_uq.report(source, tmp_path / "page.html", **options)
-    )
 
 
 def calls_shown(report):
@@ -149,7 +136,7 @@ def test_every_point_of_a_running_run_leads_to_its_frame_or_names_another(md, tm
     purposes, errors = (column(tmp_path / "run", name, str) for name in ("purpose", "force_error"))
     steps = {kind: np.flatnonzero(purposes[: last + 1] == kind) for kind in ("handoff", "spot", "")}
     with report_of(run) as report:
-        assert "still going" in report.text("header") and "--config" in report.text("#command")
+        assert "still going" in report.text("h1") and "--config" in report.text("#command")
         counts = {"hand-off": len(steps["handoff"]), "spot check": len(steps["spot"])}
         shown = {name.removesuffix("s"): count for name, count in calls_shown(report).items()}
         assert shown == {"reference call": sum(counts.values()), **counts}
@@ -237,6 +224,44 @@ def test_a_tumbling_molecule_fits_and_its_atoms_are_marked_as_asked(
         assert report.text("#atom").startswith("Most uncertain")
 
 
+def test_the_bound_waits_to_be_asked_for_and_a_double_click_undoes_a_zoom(
+    md, cli, tmp_path, report_of
+):
+    md(reference="emt", learn=False, steps=60, interval=1)
+    said, run = cli("md", "--config", "run/run.yaml", "-o", "run"), tmp_path / "run"
+    bound = f"at most {nnp_uq.inspect(run)['verdict']['upper_bound']:.2%}"
+    assert "an estimated" in said and bound not in said and "nnp-uq audit run" in said
+    asked = cli("audit", "run", "--checks", 0)
+    assert bound in asked and "differs from the estimate" in asked
+    with report_of(run) as report:
+        assert "Over the tolerance" in report.text("header") and bound not in report.text("body")
+        report.page.click("#bound summary")
+        assert re.search(f"{bound} .* differs from the estimate", report.text("#bound"))
+
+        step = int(np.argmax(column(run, "purpose", str) == ""))
+        report.go_to_frame(step)
+        report.page.select_option("#quantity", "error")
+        assert report.key() == "force error (eV/Å): not known"
+        assert "is not known" in report.text("#atom") and "Most uncertain" in report.text("#atom")
+
+        report.tab.set_viewport_size({"width": 700, "height": 600})
+        report.page.wait_for_function("document.querySelector('#timeline svg').clientWidth < 700")
+        mouse, point = report.tab.mouse, ("timeline", "worst atom", 30)
+        span = "document.querySelector('#timeline .chart').layout.xaxis.range"
+        whole, (x, y) = report.page.evaluate(span), report.place_of_point(*point)
+        mouse.move(x - 100, y)
+        mouse.down()
+        mouse.move(x + 100, y, steps=3)
+        mouse.up()
+        report.page.wait_for_function(f"{span}[0] > {whole[0]}")
+        report.point(*point)
+        report.tab.wait_for_timeout(1000)
+        mouse.dblclick(*report.place_of_point(*point))
+        report.tab.wait_for_timeout(1000)
+        assert report.page.evaluate(span) == pytest.approx(whole)
+        assert report.text("#caption") == f"Step {step}"
+
+
 def test_a_salt_is_coloured_by_charge(salt_model_file, tmp_path, report_of):
     ase.io.write(tmp_path / "salt.xyz", salt(0, 0.05))
     with report_of(salt_model_file, structures=tmp_path / "salt.xyz") as report:
@@ -288,6 +313,7 @@ def test_users_text_stays_text_in_a_notebook_its_command_and_its_csv(browser, mo
         assert report.text("#copy") == "Copied"
         assert report.page.evaluate("String(getSelection())") == report.text("#command")
         report.page.select_option("#quantity", "class")
+        assert report.text("#atom").startswith("Most uncertain: atom")
         assert names[0] in report.page.get_attribute("#key", "aria-label")
         assert not report.page.locator("img, #atom b").count()
         saved = [row["class"] for row in report.save_table("save-view")]

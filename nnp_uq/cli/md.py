@@ -118,15 +118,13 @@ def follow(
         f"{summary.steps} steps and {summary.reference_calls} reference calls in "
         f"{summary.seconds['total']:.0f} s.{picture}"
     )
+    if summary.status != "finished":
+        say(f"{summary.status.capitalize()} at {summary.reason}.")
     conclusion = Conclusion.of(summary, RunFolder(output))
     # An alarm has been given as a warning already.
     say(str(conclusion._replace(familiarity="") if conclusion.is_alarming else conclusion))
-    if summary.status == "stopped":
-        say(f"Stopped at {summary.reason}")
-        raise Exit(options.STOPPED)
-    if summary.status == "paused":
-        say(f"Paused at {summary.reason}. Repeat the command to resume")
-        raise Exit(options.PAUSED)
+    if summary.status != "finished":
+        raise Exit(options.PAUSED if summary.status == "paused" else options.STOPPED)
 
 
 def audit(
@@ -155,7 +153,7 @@ def audit(
             progress=lambda done, total: show(done / total, f"check {done} of {total}"),
         )
     folder = RunFolder.of(run) or RunFolder(run)
-    say(str(Conclusion.of(summary_of(folder), folder)._replace(calls="")))
+    say(str(Conclusion.of(summary_of(folder), folder).with_bound()._replace(calls="")))
 
 
 def exclude(

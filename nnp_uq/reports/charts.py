@@ -10,6 +10,7 @@ from scipy.special import chdtri
 from nnp_uq.reports import thinning
 
 BLUE, ORANGE, GREEN, PINK, DARK = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#333333"
+PURPLE = "#6a3d9a"
 # The length, in standard deviations of a component, that 90% of normal errors stay under.
 _GUIDE_RATIO = math.sqrt(chdtri(3, 0.1))
 
@@ -40,7 +41,7 @@ class Series:
     name: str
     points: Sequence[Point]
     colour: str = BLUE
-    style: Literal["points", "line", "both", "dashes", "bars"] = "points"
+    style: Literal["points", "line", "both", "dashes", "sticks", "bars"] = "points"
     stand_in: str = "the nearest that the page holds"  # what a point without a frame shows
     band: Sequence[float] = ()  # its half width at each point
 
@@ -70,6 +71,7 @@ class Chart:
     guides: Sequence[Guide] = ()
     empty: str = ""  # said instead, if it has no point
     sections: Sequence[tuple[float, str]] = ()  # where each begins, and its name
+    has_twins: bool = False  # Points may cover each other, and clicks then go through them in turn.
 
 
 def tolerance_line(tolerance: float | None) -> list[Guide]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnp_uq.reports.charts import Chart
 from nnp_uq.reports.shots import Shot
+from nnp_uq.runs.resuming import Advice
 
 Tone = Literal["good", "bad", "open"]
 
@@ -30,7 +31,11 @@ class Calls:
 @dataclass(frozen=True)
 class NextStep:
     why: str
-    command: str
+    command: str  # empty if there is none to give
+
+    @classmethod
+    def of(cls, advice: Advice) -> "NextStep":
+        return cls(advice.why + (":" if advice.command else "."), advice.command)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,10 @@ class Result:
     next_step: NextStep | None = None
     terms: str = ""  # what the words above mean
     table: Table | None = None
+    handoffs: Table | None = None  # that led up to an early end
+    reason: str = ""  # why it ended, as far as the headline does not say
+    bound: str = ""  # shown to those who ask
+    is_finished: bool = True
 
 
 class Opening(NamedTuple):
@@ -72,17 +81,10 @@ class Content:
     title: str
     result: Result
     shots: list[Shot]
-    opening: Opening
+    opening: Opening | None  # None without a frame
     charts: list[Chart]  # the timeline first
     dropped: list[str]
 
 
 def two_digits(value: float) -> str:
     return np.format_float_positional(round(value, 4), 2, fractional=False, trim="-")
-
-
-def state_of(status: str, reason: str) -> str:
-    if status == "running":
-        return "The run is still going, or was killed."
-    verb = "has" if status == "failed" else "is"
-    return f"The run {verb} {status}" + (f": {reason}." if reason else ".")

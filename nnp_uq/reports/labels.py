@@ -1,13 +1,16 @@
 """A run's labels as the page shows them: counted by purpose, as points, and as frames."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from nnp_uq.data.records import Label
 from nnp_uq.reports import charts
 from nnp_uq.reports.charts import Chart, Point, Series
 from nnp_uq.reports.content import Calls
-from nnp_uq.reports.shots import Shot, force_errors
+from nnp_uq.reports.shots import BUFFER, CORE, Parts, Shot, force_errors
 
 
 class Kind(NamedTuple):
@@ -19,7 +22,7 @@ class Kind(NamedTuple):
 
 _KINDS = {
     "given": Kind("given structure", "given structures", "that you asked to have labelled"),
-    "start": Kind("starting structure", "starting structures", "the first that a new model learns"),
+    "start": Kind("starting structure", "starting structures", "that the run began with"),
     "rattled": Kind("rattled copy", "rattled copies", "shaken, to teach more than a run shows"),
     "explored": Kind("explored structure", "explored structures", "that the teacher chose"),
     "handoff": Kind("hand-off", "hand-offs", "steps too uncertain to trust", charts.ORANGE),
@@ -41,14 +44,28 @@ _KINDS = {
         "audit check", "audit checks", "saved frames, drawn at random later", charts.PINK
     ),
 }
+_OF_REGIONS = {
+    "handoff": {
+        "one": "region handed off",
+        "many": "regions handed off",
+        "meaning": "cut around uncertain atoms, and a step can have several",
+    },
+    "ahead": {"meaning": "regions of where an uncertain step was heading"},
+    "spot": {"meaning": "regions around atoms that were drawn at random"},
+    "audit": {"meaning": "of saved frames, drawn at random later"},
+}
 
 
-def kind_of(purpose: str) -> Kind:
-    return _KINDS.get(purpose, Kind(purpose, purpose, ""))
+def kind_of(purpose: str, is_region: bool) -> Kind:
+    kind = _KINDS.get(purpose, Kind(purpose, purpose, ""))
+    return kind._replace(**_OF_REGIONS.get(purpose, {})) if is_region else kind
 
 
 def calls_table(
-    calls: Mapping[str, int], audit_calls: int = 0, teacher_calls: int = 0
+    calls: Mapping[str, int],
+    audit_calls: int = 0,
+    teacher_calls: int = 0,
+    has_regions: bool = False,
 ) -> list[Calls]:
     """The total comes first, and is the sum of the rest. The teacher's stand apart."""
     counts = {purpose: count for purpose, count in {**calls, "audit": audit_calls}.items() if count}
@@ -57,7 +74,7 @@ def calls_table(
     name = "reference call" if total == 1 else "reference calls"
     rows = [Calls(total, name, "each result is a label", is_total=True)]
     for purpose, count in sorted(counts.items(), key=lambda item: -item[1]):
-        kind = kind_of(purpose)
+        kind = kind_of(purpose, has_regions)
         rows.append(Calls(count, kind.one if count == 1 else kind.many, kind.meaning))
     if teacher_calls:
         rows.append(Calls(teacher_calls, "teacher calls", "cheap, and kept apart", is_total=True))
@@ -79,12 +96,19 @@ class Placed(NamedTuple):
     def error(self) -> float:
         return self.label.miss.error if self.label.miss else float("nan")
 
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.label.query.purpose, self.label.query.region is not None)
+
     def point(self, x: float, y: float) -> Point:
         return Point(x, y, self.name, self.at)
 
     def shot(self) -> Shot:
-        """With the uncertainties from before the label was learned, if there was a model."""
-        query, remark = self.label.query, kind_of(self.label.query.purpose).one
+        """With the uncertainties from before the label was learned, if there was a model.
+
+        Of a region only the core has them: the rest has surroundings that the box has not.
+        """
+        query, remark = self.label.query, self.kind.one
         if self.label.miss:
             remark += f", largest force error {self.error:.3g} eV/Å"
         columns = {}
@@ -95,13 +119,17 @@ class Placed(NamedTuple):
                 "aleatoric": forecast.aleatoric,
                 "error": errors,
             }
-        return Shot.of(self.name, self.at, remark, query.atoms, **columns)
+        if (region := query.region) is None:
+            return Shot.of(self.name, self.at, remark, query.atoms, **columns)
+        columns = {k: np.where(region.core, v, np.nan) for k, v in columns.items() if v is not None}
+        shot = Shot.of(self.name, self.at, remark, query.atoms, **columns)
+        return replace(shot, parts=Parts(np.where(region.core, CORE, BUFFER), 0))
 
 
 def by_purpose(labels: Sequence[Placed]) -> dict[Kind, list[Placed]]:
     groups: dict[Kind, list[Placed]] = {}
     for each in labels:
-        groups.setdefault(kind_of(each.label.query.purpose), []).append(each)
+        groups.setdefault(each.kind, []).append(each)
     return groups
 
 

@@ -1,15 +1,16 @@
 """The report of a `learn` run. Its player shows the labelled structures."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nnp_uq.errors import InputError
 from nnp_uq.reports import charts
 from nnp_uq.reports.charts import Axis, Chart, Guide, Point, Series
-from nnp_uq.reports.content import Content, Figure, NextStep, Opening, Result, state_of, two_digits
+from nnp_uq.reports.content import Content, Figure, NextStep, Opening, Result, two_digits
 from nnp_uq.reports.labels import Placed, calls_table, errors_chart
 from nnp_uq.reports.thinning import peaks, room_for_frames, what_was_dropped
+from nnp_uq.reports.unfinished import unfinished
 from nnp_uq.runs.commands import command_line
 from nnp_uq.runs.folder import RunFolder
 from nnp_uq.runs.summary import current_summary
@@ -31,22 +32,22 @@ def rounds_content(folder: RunFolder, settings: Mapping[str, Any]) -> Content:
         for label in folder.read_labels()
         if label.is_in_use
     ]
-    if not labels:
-        raise InputError(f"{folder.path} has no label yet")
     summary, tolerance = current_summary(folder), settings["tolerance"]
     scored = [each for each in labels if each.label.miss]
     worst = {each.label.query.round or 0: each for each in sorted(scored, key=lambda e: e.error)}
-    room = room_for_frames(max(len(each.label.frame) for each in labels))
+    room = room_for_frames(max((len(each.label.frame) for each in labels), default=1))
     # Each round's point opens its worst label. The latest come first, where room is short.
     kept = {worst[number].name for number in sorted(worst)[-room:]}
     uncertainties = [each.uncertainty for each in labels]
     left = room if len(labels) <= room else room - len(kept)
     kept |= {labels[index].name for index in peaks(uncertainties, left)}
     shots = {each.name: each.shot() for each in labels if each.name in kept}
+    opening = None
     if worst:
         opening = Opening(shots[worst[max(worst)].name], "The latest round's worst frame", "error")
-    else:
-        opening = Opening(next(iter(shots.values())), "No model has been tested yet. The first")
+    elif shots:
+        first = next(iter(shots.values()))
+        opening = Opening(first, "No model has been tested yet. The first frame")
     return Content(
         folder.path.resolve().name,
         _result(folder, settings, summary),
@@ -68,19 +69,23 @@ def _result(
     summary: Mapping[str, Any],
 ) -> Result:
     rounds, is_met = summary.get("rounds", []), summary.get("converged", False)
-    details = [state_of(summary.get("status", "running"), summary.get("reason", ""))]
+    status, reason, details = summary.get("status", "running"), summary.get("reason", ""), []
     if failed := sum(each["failed"] for each in rounds):
         details.append(f"Calls that failed, and gave no label: {failed:,}.")
-    return Result(
+    result = Result(
         "good" if is_met else "open",
         f"The model {'meets' if is_met else 'does not yet meet'} the tolerance of "
         f"{settings['tolerance']:g} eV/Å.",
         _figures([each for each in rounds if each["force_rmse"] is not None]),
         details,
         calls_table(summary["calls"], teacher_calls=summary.get("teacher_calls", 0)),
-        _next_step(folder, settings, summary),
-        _TERMS,
+        terms=_TERMS,
     )
+    if status != "finished":
+        result = replace(result, details=[result.headline, *details])
+        return unfinished(result, folder, status, reason)
+    ending = f"The run ended because {reason}."
+    return replace(result, reason=ending, next_step=_next_step(folder, settings, summary))
 
 
 def _figures(tested: Sequence[Round]) -> list[Figure]:
@@ -106,8 +111,6 @@ def _next_step(
         why = "Run dynamics with the model. With --reference, its errors are checked on the way:"
         return NextStep(why, command_line("md", *start, *flags, *timestep))
     words: list[object] = ["learn", "--config", folder.settings, "-o", folder.path]
-    if summary.get("status", "running") == "running":
-        return NextStep("If it is no longer running, resume it:", command_line(*words))
     done = max((each["number"] for each in summary["rounds"]), default=0)
     if done >= settings["rounds"]:
         words += ["--rounds", done + _MORE_ROUNDS]

@@ -42,7 +42,8 @@ def _data(content: Content) -> dict[str, Any]:
     classes = sorted({str(n) for shot in shots for n in set(shot.atoms.arrays.get("class", ()))})
     numbers = sorted({number for shot in shots for number in np.unique(shot.atoms.numbers)})
     if any(len(shot.atoms) > MOST_ATOMS for shot in shots):
-        dropped.append(f"A frame shows only its {MOST_ATOMS:,} most uncertain atoms.")
+        which = "most uncertain atoms, or those nearest to its region"
+        dropped.append(f"A frame shows only its {MOST_ATOMS:,} {which}.")
     for chart in content.charts:
         for series in chart.series:
             what = f"points of “{series.name}” in “{chart.title}”"
@@ -51,7 +52,7 @@ def _data(content: Content) -> dict[str, Any]:
     return {
         "title": content.title,
         "result": content.result,
-        "opening": _opening(content.opening, shots),
+        "opening": content.opening and _opening(content.opening, shots),
         "shots": [shot.for_page(classes) for shot in shots],
         "charts": [links.chart(chart) for chart in content.charts],
         "classes": classes,
@@ -64,8 +65,9 @@ def _data(content: Content) -> dict[str, Any]:
 
 def _opening(opening: Opening, shots: Sequence[Shot]) -> dict[str, Any]:
     shot, quantity = opening.shot, opening.quantity
+    plain = "element" if shot.parts is None else "part"
     # A label of format 1 has its largest error, but not each atom's.
-    shown = next((name for name in (quantity, "epistemic") if shot.worst(name)), "element")
+    shown = next((name for name in (quantity, "epistemic") if shot.worst(name)), plain)
     sentence = f"{opening.reason} is {shot.name}"
     if worst := shot.worst(quantity):
         (atom, value), word = worst, "off" if quantity == "error" else "uncertain"
@@ -103,7 +105,7 @@ class _Links:
     def _link(self, point: Point, series: Series) -> dict[str, Any]:
         if point.name in self._named:
             return {"name": point.name, "shot": self._named[point.name]}
-        if point.at is None:
+        if point.at is None or not self._named:
             return {"name": point.name, "stand_in": series.stand_in}
         nearest = np.abs(self._places - point.at).argmin()
         is_meant = self._places[nearest] == point.at

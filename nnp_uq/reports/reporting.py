@@ -45,7 +45,8 @@ def report(
     """Write the page of a run folder, or of a model with `structures`.
 
     With `examples`, as for `classify`, atoms can also be coloured by their class. The
-    `backend` and `device` are those of the model, which a run's page needs only for that.
+    `backend` and `device` are those of the model, which a run's page needs only for that,
+    and for the structure at which it stopped.
     """
     if Path(output).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{output}: a report's name must end in .html")
@@ -108,8 +109,8 @@ def _content(
     elif settings["command"] == "learn":
         content = rounds_content(folder, settings)
     else:
-        content = steps_content(folder, settings)
-    if examples:
+        content = steps_content(folder, settings, evaluator)
+    if examples and content.shots:
         frames = [Frame(shot.atoms, origin=shot.name) for shot in content.shots]
         named = Classifier(evaluator(), examples, reading=reading).name(frames)
         for frame, (names, uncertainties) in zip(frames, named, strict=True):

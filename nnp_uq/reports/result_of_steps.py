@@ -1,14 +1,17 @@
 """The top of the page of an `md` run or a script: what was measured, and what to do next."""
 
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-from nnp_uq.reports.content import Figure, NextStep, Result, Tone, state_of, two_digits
+from nnp_uq.reports.content import Figure, NextStep, Result, Tone, two_digits
 from nnp_uq.reports.labels import calls_table
+from nnp_uq.reports.of_stop import Ending
+from nnp_uq.reports.unfinished import unfinished
 from nnp_uq.runs.commands import command_line
-from nnp_uq.runs.conclusion import Conclusion
+from nnp_uq.runs.conclusion import Conclusion, status_of, steps_taken
 from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.resuming import ENDED, repeating
 from nnp_uq.runs.summary import Summary
 from nnp_uq.uncertainty.accuracy import Accuracy, Interval
 
@@ -23,30 +26,43 @@ _OF_REGIONS = (
 )
 
 
-def result_of(folder: RunFolder, settings: Mapping[str, Any], summary: Summary) -> Result:
-    is_script = settings["command"] == "script"
-    conclusion = Conclusion.of(summary, folder)
-    if is_script:
-        progress = f"A script asked for forces {summary.steps + 1:,} times, each a step here."
-    else:
-        length = f"of {settings['steps']:,} steps" if "steps" in settings else "steps of LAMMPS"
-        progress = f"{summary.steps:,} {length}. {state_of(summary.status, summary.reason)}"
-    measured = conclusion.accuracy
+def result_of(
+    folder: RunFolder, settings: Mapping[str, Any], summary: Summary, has_regions: bool
+) -> Result:
+    conclusion, taken = Conclusion.of(summary, folder), steps_taken(summary, folder)
+    status, measured = status_of(summary, settings), conclusion.accuracy
     if accuracy := summary.accuracy:  # Its figures are in the tiles.
         basis = (
-            f"Measured by {accuracy.checks:,} random checks of {accuracy.steps:,} trusted steps."
+            f"These figures are estimated from {accuracy.checks:,} random checks of "
+            f"{accuracy.steps:,} trusted steps."
         )
         measured = measured.replace(str(accuracy), basis)
-    details = [measured, conclusion.bound, conclusion.familiarity, progress]
-    advised = NextStep(f"{conclusion.advice}:", conclusion.command) if conclusion.command else None
-    return Result(
+    details = [measured, conclusion.verdict, conclusion.familiarity]
+    if settings["command"] == "script":
+        details.append(f"A script has been given forces {taken:,} times, each a step here.")
+    elif status == "finished":
+        steps = "steps" if "steps" in settings else "steps of LAMMPS"
+        details.append(f"The run has finished its {summary.steps:,} {steps}.")
+    advised = conclusion.advice and NextStep.of(conclusion.advice)
+    result = Result(
         *_headline(summary, conclusion),
         _figures(accuracy) if accuracy else [],
         [sentence for sentence in details if sentence],
-        calls_table(summary.calls, summary.audit_calls, summary.teacher_calls),
-        advised if is_script else _by_state(folder, settings, summary, conclusion) or advised,
-        _TERMS + (_OF_REGIONS if settings.get("region_atoms") else ""),
+        calls_table(summary.calls, summary.audit_calls, summary.teacher_calls, has_regions),
+        advised,
+        _TERMS + (_OF_REGIONS if has_regions else ""),
+        bound=conclusion.bound,
     )
+    if status == "finished" and not taken:
+        result = replace(result, headline="The script has completed no force call yet.", details=[])
+    if status != "finished":
+        ending = Ending.parse(summary.reason)
+        where = f"at step {summary.steps if ending.step is None else ending.step:,}"
+        where += f" of {settings['steps']:,}" if "steps" in settings else ""
+        result = unfinished(result, folder, status, ending.reason, where)
+    if settings["command"] == "script" or status in ENDED:
+        return result
+    return replace(result, next_step=_by_verdict(folder, summary, conclusion) or result.next_step)
 
 
 def _headline(summary: Summary, conclusion: Conclusion) -> tuple[Tone, str]:
@@ -82,29 +98,18 @@ def _figures(accuracy: Accuracy) -> list[Figure]:
     ]
 
 
-def _by_state(
-    folder: RunFolder, settings: Mapping[str, Any], summary: Summary, conclusion: Conclusion
-) -> NextStep | None:
-    """What comes before more checks, or when none is needed."""
-    again = settings["command"], "--config", folder.settings, "-o"
-    beside = Path(f"{folder.path if folder.path.name else folder.path.resolve()}-again")
-    verdict = summary.verdict
+def _by_verdict(folder: RunFolder, summary: Summary, conclusion: Conclusion) -> NextStep | None:
+    """What comes before more steps or more checks, or when none is needed."""
+    verdict, is_alone = summary.verdict, summary.familiarity is not None
     is_violated = verdict is not None and verdict.result == "violated"
     is_held = verdict is not None and verdict.result == "held"
-    if settings["reference"] is None and (is_violated or (conclusion.is_alarming and not is_held)):
+    if is_alone and (is_violated or (conclusion.is_alarming and not is_held)):
         why = "Repeat the run with a reference, naming your level of theory for REF:"
-        return NextStep(why, command_line(*again, beside, "--reference", "REF"))
+        return NextStep(why, repeating(folder, "--reference", "REF"))
     if verdict and is_violated:
         why = "Repeat the run with a smaller tolerance, so that it hands off sooner:"
-        return NextStep(why, command_line(*again, beside, "--tolerance", verdict.tolerance / 2))
-    if summary.status in ("running", "paused", "interrupted"):
-        why = (
-            "If it is no longer running, resume it:"
-            if summary.status == "running"
-            else "Resume it:"
-        )
-        return NextStep(why, command_line(*again, folder.path))
-    if is_held:
+        return NextStep(why, repeating(folder, "--tolerance", verdict.tolerance / 2))
+    if is_held and summary.status == "finished":
         why = "Nothing is left to check. To analyse the trajectory in other programs:"
         return NextStep(why, command_line("export", folder.path, "-o", folder.path / "run.h5md"))
     return None

@@ -1,17 +1,25 @@
-"""The frames of the player."""
+"""The frames of the player. In a column, NaN stands for a value that is not known."""
 
+import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from ase import Atoms
-from ase.geometry import wrap_positions
+from ase.geometry import find_mic, wrap_positions
 
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.reports.thinning import MOST_ATOMS
 
-REST_OF_BOX = "rest of the box"  # the class of what is in no region
 NUMBERS = ("epistemic", "aleatoric", "error", "class_uncertainty", "charge")
+CORE, BUFFER, OUTSIDE = range(3)  # as the page's PARTS lists them
+
+
+class Parts(NamedTuple):
+    """Of a frame that shows a region."""
+
+    of_atoms: np.ndarray
+    centre: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +28,8 @@ class Shot:
     at: float  # on the timeline
     remark: str
     atoms: Atoms  # whose arrays hold what it can be coloured by
-    focus: int | None = None  # the atom to mark, if not the most uncertain
+    parts: Parts | None = None
+    mode: np.ndarray | None = None  # each atom's largest move in a vibration, in Å
 
     @classmethod
     def of(cls, name: str, at: float, remark: str, atoms: Atoms, **columns: Any) -> Self:
@@ -32,38 +41,44 @@ class Shot:
         return cls(name, at, remark, own)
 
     def worst(self, column: str) -> tuple[int, float] | None:
-        """The free atom with the largest value, and that value."""
-        free = np.flatnonzero(free_atoms(self.atoms))
-        if column not in self.atoms.arrays or not len(free):
+        """The free atom with the largest known value, and that value."""
+        if (values := self.atoms.arrays.get(column)) is None:
             return None
-        values = self.atoms.arrays[column]
-        atom = int(free[values[free].argmax()]) if self.focus is None else self.focus
+        if not len(judged := np.flatnonzero(free_atoms(self.atoms) & ~np.isnan(values))):
+            return None
+        atom = int(judged[values[judged].argmax()])
         return atom, float(values[atom])
 
     def for_page(self, classes: list[str]) -> dict[str, Any]:
-        atoms, arrays = self.atoms, self.atoms.arrays
+        atoms, arrays, parts = self.atoms, self.atoms.arrays, self.parts
         worst = {name: found[0] for name in NUMBERS[:-1] if (found := self.worst(name))}
-        ranks = arrays.get("epistemic", np.zeros(len(atoms))).copy()
-        if self.focus is not None:
-            ranks[arrays["class"] != REST_OF_BOX] = np.inf
+        positions = wrap_positions(atoms.positions, atoms.cell, atoms.pbc)
+        ranks = np.nan_to_num(arrays.get("epistemic", np.zeros(len(atoms))))
+        if parts is not None and OUTSIDE in parts.of_atoms:  # No face of the cell splits a region.
+            ways, lengths = find_mic(positions - positions[parts.centre], atoms.cell, atoms.pbc)
+            is_inside = parts.of_atoms != OUTSIDE
+            positions[is_inside] = positions[parts.centre] + ways[is_inside]
+            ranks = np.where(is_inside, np.inf, -lengths)
         ranks[list(worst.values())] = np.inf
         kept = np.sort(np.argsort(-ranks)[:MOST_ATOMS])
         columns = {name: _rounded(arrays[name][kept]) for name in NUMBERS if name in arrays}
         if "class" in arrays:
             columns["class"] = np.searchsorted(classes, arrays["class"][kept].astype(str)).tolist()
+        if parts is not None:
+            columns["part"] = parts.of_atoms[kept].tolist()
         return {
             "name": self.name,
             "at": self.at,
             "caption": self.name + (f", {self.remark}" if self.remark else ""),
             "symbols": " ".join(atoms.symbols[kept]),
-            "positions": wrap_positions(atoms.positions, atoms.cell, atoms.pbc)[kept]
-            .round(3)
-            .ravel(),
+            "positions": positions[kept].round(3).ravel(),
             "indices": kept if len(kept) < len(atoms) else None,
             "fixed": np.flatnonzero(~free_atoms(atoms)[kept]),
             "cell": atoms.cell.array if atoms.pbc.any() else None,
             "columns": columns,
             "worst": {name: np.searchsorted(kept, atom) for name, atom in worst.items()},
+            "centre": None if parts is None else np.searchsorted(kept, parts.centre),
+            "mode": None if self.mode is None else self.mode[kept].round(3).ravel(),
         }
 
 
@@ -71,5 +86,6 @@ def force_errors(forces: np.ndarray | None, truth: np.ndarray | None) -> np.ndar
     return None if forces is None or truth is None else np.linalg.norm(forces - truth, axis=1)
 
 
-def _rounded(values: np.ndarray) -> list[float]:
-    return [float(f"{value:.3g}") for value in values.tolist()]
+def _rounded(values: np.ndarray) -> list[float | str]:
+    """JSON has no infinity, and its null is taken by what is not known."""
+    return ["Infinity" if v == math.inf else float(f"{v:.3g}") for v in values.tolist()]

@@ -1,10 +1,12 @@
 """A run's result in plain words, for the terminal and the report alike."""
 
-import shlex
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from nnp_uq.active.checks import USUAL_CHECKS
+from nnp_uq.runs.commands import command_line
 from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.resuming import Advice, resuming
 from nnp_uq.runs.summary import Summary
 from nnp_uq.runs.tally import UNFAMILIAR, Familiarity
 from nnp_uq.uncertainty.accuracy import LEAST_CHECKS
@@ -29,55 +31,98 @@ _CUT = (
     " The forces' figures are the box's: they allow for about {:.0f} meV/Å that its regions leave "
     "out, as measured on regions of two sizes. The energy's is of the regions alone."
 )
+_WHY_THE_BOUND_DIFFERS = (
+    " This bound differs from the estimate because it only counts the checks that were over the "
+    "tolerance, and so assumes nothing. The estimate also uses how large each check's error was, "
+    "and assumes that the errors follow a log-normal distribution."
+)
 
 
 class Conclusion(NamedTuple):
-    """Sentences, each empty where it does not apply."""
+    """Sentences, each empty where it does not apply.
+
+    The share of steps over the tolerance has an estimate and a proven bound. Two limits for one
+    share would confuse, so the bound is for those who ask.
+    """
 
     calls: str
     accuracy: str
-    bound: str
+    verdict: str
     familiarity: str
+    bound: str
     is_alarming: bool  # Too much of the run was unfamiliar.
-    advice: str  # why to run the command
-    command: str
+    advice: Advice | None
 
     @classmethod
     def of(cls, summary: Summary, folder: RunFolder) -> "Conclusion":
-        verdict, accuracy, familiarity = summary.verdict, summary.accuracy, summary.familiarity
-        size = (folder.read_settings() or {}).get("region_atoms")
-        trusted = summary.steps + 1 - (0 if size else summary.handoffs)
-        command = f"nnp-uq audit {shlex.quote(str(folder.path))}"
-        command += "" if (folder.read_settings() or {}).get("reference") else " --reference REF"
-        measured, advice = str(accuracy or ""), ""
-        if accuracy is None and trusted > 0:
-            measured = f"The accuracy is not known: {_why_unknown(summary, bool(size))}."
-            advice, command = "To measure it", f"{command} --checks {USUAL_CHECKS}"
-            command += f" --region-atoms {2 * size}" if size else ""
-        elif accuracy is not None and accuracy.steps < trusted:
-            measured += f" The other {trusted - accuracy.steps:,} had no chance of a check."
-        if size and accuracy is not None and accuracy.cut_rmse:
-            measured += _CUT.format(1000 * accuracy.cut_rmse)
-            audit = folder.read_audit()
-            if audit.steps != summary.steps or audit.region_atoms in (None, size):
-                advice, command = "To check that", f"{command} --region-atoms {2 * size}"
-                command += f" --checks {USUAL_CHECKS}"
-        if not (advice or size) and verdict is not None and verdict.checks_needed:
-            advice = "To tighten the bound"
-        is_alarming = familiarity is not None and familiarity.unfamiliar_share > ALLOWED_SHARE
+        verdict, familiarity = summary.verdict, summary.familiarity
+        settings = folder.read_settings() or {}
+        size = settings.get("region_atoms")
+        trusted = steps_taken(summary, folder) - (0 if size else summary.handoffs)
+        why = _WHY_THE_BOUND_DIFFERS if summary.accuracy else ""
+        if (status := status_of(summary, settings)) == "finished":
+            advice = _more_checks(summary, folder, trusted)
+        else:
+            advice = resuming(folder, status, summary.reason)
         return cls(
-            _calls(summary),
-            measured,
-            str(verdict or ""),
-            _familiarity(familiarity) if familiarity else "",
-            is_alarming,
+            _calls(summary, bool(size)),
+            _accuracy(summary, trusted, bool(size)),
+            verdict.finding if verdict else "",
+            _familiarity(familiarity) if familiarity and trusted > 0 else "",
+            f"{verdict}{why}" if verdict and trusted > 0 else "",
+            familiarity is not None and familiarity.unfamiliar_share > ALLOWED_SHARE,
             advice,
-            command if advice else "",
         )
 
+    def with_bound(self) -> "Conclusion":
+        return self._replace(verdict=self.bound)
+
     def __str__(self) -> str:
-        advice = self.command and f"{self.advice}: {self.command}"
-        return "\n".join(filter(None, [*self[:4], advice]))
+        return "\n".join(filter(None, [*self[:4], str(self.advice or "")]))
+
+
+def status_of(summary: Summary, settings: Mapping[str, Any]) -> str:
+    """A script has no end to reach. A command has recorded no status before its first save."""
+    if settings["command"] == "script":
+        return "finished"
+    return "running" if summary.status == "recorded" else summary.status
+
+
+def steps_taken(summary: Summary, folder: RunFolder) -> int:
+    """A summary gives step 0 both of a run that has taken it and of one that has not."""
+    return (summary.steps or folder.read_tally().last_step) + 1
+
+
+def _accuracy(summary: Summary, trusted: int, has_regions: bool) -> str:
+    if (accuracy := summary.accuracy) is None:
+        why = _why_unknown(summary, has_regions)
+        return f"The accuracy is not known: {why}." if trusted > 0 else ""
+    text = str(accuracy)
+    if accuracy.steps < trusted:
+        text += f" The other {trusted - accuracy.steps:,} had no chance of a check."
+    if has_regions and accuracy.cut_rmse:
+        text += _CUT.format(1000 * accuracy.cut_rmse)
+    return text
+
+
+def _more_checks(summary: Summary, folder: RunFolder, trusted: int) -> Advice | None:
+    settings, verdict, accuracy = folder.read_settings() or {}, summary.verdict, summary.accuracy
+    words = ["audit", folder.path, *(() if settings["reference"] else ("--reference", "REF"))]
+    size = settings.get("region_atoms")
+    checks = [*(("--region-atoms", 2 * size) if size else ()), "--checks", USUAL_CHECKS]
+    if accuracy is None and trusted > 0:
+        return Advice("To measure the accuracy", command_line(*words, *checks))
+    if size and accuracy is not None and accuracy.cut_rmse:
+        audit = folder.read_audit()
+        if audit.steps != summary.steps or audit.region_atoms in (None, size):
+            return Advice("To check the accuracy on larger regions", command_line(*words, *checks))
+    if not size and verdict is not None and verdict.checks_needed:
+        why = (
+            f"To prove that at most {verdict.target} miss the tolerance, which takes at least "
+            f"{verdict.checks_needed:,} more checks"
+        )
+        return Advice(why, command_line(*words))
+    return None
 
 
 def _why_unknown(summary: Summary, has_regions: bool) -> str:
@@ -90,11 +135,12 @@ def _why_unknown(summary: Summary, has_regions: bool) -> str:
     return "too few of its checks can be used"
 
 
-def _calls(summary: Summary) -> str:
+def _calls(summary: Summary, has_regions: bool) -> str:
     if not summary.reference_calls:
         return ""
+    names = PURPOSES | ({"handoff": "regions handed off"} if has_regions else {})
     parts = [
-        f"{name} {summary.calls[key]:,}" for key, name in PURPOSES.items() if key in summary.calls
+        f"{name} {summary.calls[key]:,}" for key, name in names.items() if key in summary.calls
     ]
     teacher = f" Teacher calls: {summary.teacher_calls:,}." if summary.teacher_calls else ""
     return f"Reference calls: {', '.join(parts)}.{teacher}"

@@ -46,6 +46,7 @@ class RunFolder:
         self.audit = self.path / "audit.json"
         self.analysis = self.path / "analysed.json"
         self.stopped = self.path / "stopped.xyz"
+        self.band = self.path / "band.xyz"
         self.rounds = self.path / "rounds.json"
         self.failed = self.path / "failed.xyz"
 

@@ -63,17 +63,42 @@ class Verdict:
             result, tolerance, checks, exceeded, upper, needed, max(known, default=None), per_atom
         )
 
+    @property
+    def target(self) -> str:
+        """The share that may miss the tolerance, in words."""
+        return f"{self._allowed} of {self._whose}"
+
+    @property
+    def _allowed(self) -> str:
+        return f"{100 * (ALLOWED_SHARE_OF_ATOMS if self.per_atom else ALLOWED_SHARE):g}%"
+
+    @property
+    def _whose(self) -> str:
+        return "the atoms" if self.per_atom else "the network's steps"
+
+    @property
+    def finding(self) -> str:
+        """What the checks prove, if they prove anything. It names no limit but the target."""
+        if self.result == "not established":
+            return ""
+        side = "at most" if self.result == "held" else "more than"
+        proof = f"which proves at {CONFIDENCE:.0%} confidence that {side} {self.target} are"
+        return f"{self._count}, {proof}."
+
+    @property
+    def _count(self) -> str:
+        return (
+            f"Tolerance of {self.tolerance:g} eV/Å {self.result}: {self.exceeded} of {self.checks} "
+            "random checks were over it"
+        )
+
     def __str__(self) -> str:
         share = f"at most {self.upper_bound:.2%}"
         if self.result == "violated":
             share = f"at least {1 - _upper(self.checks - self.exceeded, self.checks):.2%}"
-        what, allowed = (
-            ("atoms", ALLOWED_SHARE_OF_ATOMS) if self.per_atom else ("steps", ALLOWED_SHARE)
-        )
         text = (
-            f"Tolerance of {self.tolerance:g} eV/Å {self.result}: {self.exceeded} of {self.checks} "
-            f"random checks were over it, so {share} of the network's "
-            f"{what} are ({CONFIDENCE:.0%} confidence; the target is {100 * allowed:g}%)."
+            f"{self._count}, so {share} of {self._whose} are ({CONFIDENCE:.0%} confidence; "
+            f"the target is {self._allowed})."
         )
         more = f" {self.checks_needed} more checks within it would establish it."
         return text + (more if self.checks_needed else "")

@@ -78,6 +78,14 @@ class SteppedRun(Run[Chosen, Summary]):
         self._check_geometry()
         super()._before_call()
 
+    def _before_reference_call(self) -> None:
+        try:
+            super()._before_reference_call()
+        except Stop as stop:
+            if stop.status == "stopped":
+                self._write_stopped()
+            raise
+
     def _check_handoffs(self, record: StepRecord) -> None:
         settings = self.settings
         self._handoffs.append(is_handoff := record.purpose not in (None, "spot"))
@@ -93,10 +101,14 @@ class SteppedRun(Run[Chosen, Summary]):
             )
 
     def _explained(self, error: Exception) -> str:
-        if self.atoms and not isinstance(error, Stop):
+        if not isinstance(error, Stop):
+            self._write_stopped()
+        return f"step {self._next_step}: {error}"
+
+    def _write_stopped(self) -> None:
+        if self.atoms:
             write_text(self.folder.stopped, to_extxyz(self.atoms, {}))
             log.info("The structure of step %d is in %s", self._next_step, self.folder.stopped)
-        return f"step {self._next_step}: {error}"
 
     def _keep(self) -> None:
         self.logs.sync()

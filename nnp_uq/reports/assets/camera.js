@@ -9,6 +9,14 @@ function turnAbout(x, y, z, angle) {
 // A cell is seen with z upwards, a little from above and from the side.
 const upright = () => turnAbout(1, 0, 0, -1.25).multiply(turnAbout(0, 0, 1, -0.4));
 
+const REGION_MARGIN = 2; // times a region's radius, that the view takes in
+
+function sphereAround(balls) {
+  const extreme = (k, pick) => balls.reduce((most, ball) => pick(most, ball[k]), balls[0][k]);
+  const [a, b, c] = [0, 1, 2].map((k) => (extreme(k, Math.min) + extreme(k, Math.max)) / 2);
+  return { centre: [a, b, c], reach: balls.reduce((most, [x, y, z, radius]) => Math.max(most, Math.hypot(x - a, y - b, z - c) + radius), 1) };
+}
+
 class Camera {
   constructor(element) {
     Object.assign(this, { element, reach: 0, centre: [0, 0, 0] });
@@ -20,12 +28,14 @@ class Camera {
   }
 
   // Balls are [x, y, z, radius]. The scale is kept while they fit well, or a film would throb.
-  frame(balls) {
-    const extreme = (k, pick) => balls.reduce((most, ball) => pick(most, ball[k]), balls[0][k]);
-    const reachFrom = ([a, b, c]) => balls.reduce((most, [x, y, z, radius]) => Math.max(most, Math.hypot(x - a, y - b, z - c) + radius), 1);
-    this.centre = [0, 1, 2].map((k) => (extreme(k, Math.min) + extreme(k, Math.max)) / 2);
-    const reach = reachFrom(this.centre);
+  // A `region` that is a small part of them fills the view, and zooming out then shows the rest.
+  frame(balls, region) {
+    const [whole, part] = [sphereAround(balls), region && sphereAround(region)];
+    const isClose = part && REGION_MARGIN * part.reach < whole.reach;
+    const { centre, reach } = isClose ? { centre: part.centre, reach: REGION_MARGIN * part.reach } : whole;
     if (reach > this.reach || reach < 0.75 * this.reach) this.reach = 1.05 * reach;
+    Object.assign(this, { centre, leastZoom: isClose ? reach / whole.reach / 2 : 1 });
+    this.zoom = Math.max(this.zoom, this.leastZoom);
   }
 
   // In pixels to the Å.
@@ -56,10 +66,10 @@ class Camera {
 
   // The point at `fixed`, in pixels, stays where it is. Zooming out ends where everything fits.
   zoomBy(factor, fixed) {
-    const zoom = Math.min(Math.max(this.zoom * factor, 1), this.reach);
+    const zoom = Math.min(Math.max(this.zoom * factor, this.leastZoom), this.reach);
     const [right, up] = [fixed.x - this.element.clientWidth / 2, this.element.clientHeight / 2 - fixed.y];
     const change = (this.zoom / zoom - 1) / this.scale;
-    this.shift = zoom === 1 ? [0, 0] : [this.shift[0] + right * change, this.shift[1] + up * change];
+    this.shift = zoom === this.leastZoom ? [0, 0] : [this.shift[0] + right * change, this.shift[1] + up * change];
     Object.assign(this, { zoom, isMoved: true });
   }
 

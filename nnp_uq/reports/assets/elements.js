@@ -14,8 +14,12 @@ function write(element, text) {
   return element;
 }
 
-// JSON has no infinity, so null stands for it.
-const figureOf = (value, digits = 3) => (value === null ? "∞" : String(Number(value.toPrecision(digits))));
+// A whole part is never rounded, so that 3349 stays 3349.
+function figureOf(value, digits = 3) {
+  if (value === Infinity) return "∞";
+  return String(Math.abs(value) >= 10 ** digits ? Math.round(value) : Number(value.toPrecision(digits)));
+}
+
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 const titleOf = ({ name, unit }) => (unit ? `${name} (${unit})` : name);
 const withUnit = (text, unit) => (unit ? `${text} ${unit}` : text);

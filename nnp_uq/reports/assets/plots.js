@@ -1,9 +1,11 @@
 "use strict";
 // The charts. Plotly reads markup, so no user's text is given to it.
 
-const PLOT_OPTIONS = { displayModeBar: false, doubleClick: "reset", showTips: false };
+const DOUBLE_CLICK = 400; // ms
+const SAME_PLACE = 4; // pixels, within which one point hides another
+const PLOT_OPTIONS = { displayModeBar: false, doubleClick: "reset", doubleClickDelay: DOUBLE_CLICK, showTips: false };
 const MARK_COLOUR = "#e6007e";
-const MODES = { points: "markers", line: "lines", both: "lines+markers", dashes: "lines" };
+const MODES = { points: "markers", line: "lines", both: "lines+markers", dashes: "lines", sticks: "markers" };
 
 // Room is left at both ends, so that no point lies on the edge.
 function spanOf(values, isLogarithmic) {
@@ -27,7 +29,7 @@ function axisOf(axis, values, mostTicks) {
     const dtick = 3 * span <= mostTicks && span > 0.8 ? "D2" : span <= 0.8 ? undefined : Math.ceil(span / mostTicks);
     return { ...common, type: "log", tickformat: "~g", dtick, nticks: 4 };
   }
-  return { ...common, nticks: mostTicks + 1, ...(axis.is_count && { tickformat: ",d", ...(span < mostTicks && { dtick: 1 }) }) };
+  return { ...common, nticks: mostTicks + 1, exponentformat: "none", ...(axis.is_count && { tickformat: ",d", ...(span < mostTicks && { dtick: 1 }) }) };
 }
 
 const rule = (x, line) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line });
@@ -69,8 +71,35 @@ class Plot {
     const ring = { symbol: "circle-open", size: 15, color: MARK_COLOUR, line: { width: 2 } };
     const rings = { x: [], y: [], mode: "markers", marker: ring, hoverinfo: "skip" };
     await Plotly.newPlot(this.element, [...this.traces(), ...this.bands(), ...(this.hasBars ? [] : [rings])], this.layout(), PLOT_OPTIONS);
-    this.element.on("plotly_click", ({ points: [point] }) => this.onPick(this.chart.series[point.curveNumber].links[point.pointNumber]));
+    this.whole = this.ranges;
+    // A pick may scroll the chart away from the mouse, so in a zoomed one it waits for a second click.
+    this.element.on("plotly_click", ({ points: [point] }) => {
+      if (this.isZoomed) this.waiting = setTimeout(() => this.pick(point), DOUBLE_CLICK);
+      else this.pick(point);
+    });
+    const press = () => {
+      clearTimeout(this.waiting);
+      this.isZoomed = this.ranges !== this.whole;
+    };
+    this.element.addEventListener("pointerdown", press, true);
+    this.element.on("plotly_doubleclick", () => setTimeout(() => clearTimeout(this.waiting))); // Its second click comes after it.
     new ResizeObserver(() => this.fit()).observe(this.element);
+  }
+
+  get ranges() {
+    const { xaxis, yaxis } = this.element.layout;
+    return String([xaxis.range, yaxis.range]);
+  }
+
+  // Of points that hide each other, each click takes the next.
+  pick({ curveNumber, pointNumber, xaxis, yaxis }) {
+    const { series, has_twins: hasTwins } = this.chart;
+    const own = series[curveNumber];
+    if (!hasTwins) return this.onPick(own.links[pointNumber]);
+    const gap = (x, y) => Math.hypot(xaxis.d2p(x) - xaxis.d2p(own.x[pointNumber]), yaxis.d2p(y) - yaxis.d2p(own.y[pointNumber]));
+    const twins = series.flatMap(({ x, y, links }) => links.filter((_, i) => gap(x[i], y[i]) <= SAME_PLACE));
+    const shown = twins.findIndex((link) => link.shot === this.shown && !link.stand_in);
+    return this.onPick(shown < 0 ? own.links[pointNumber] : twins[(shown + 1) % twins.length]);
   }
 
   fit() {
@@ -84,19 +113,23 @@ class Plot {
 
   traces() {
     const { chart } = this;
-    const value = (axis, letter) => `${axis.name}: ${withUnit(`%{${letter}:${axis.is_count ? ",d" : axis.unit === "ps" ? ".7~g" : ".3~g"}}`, axis.unit)}`;
+    const value = (axis, index) => `${axis.name}: ${withUnit(`%{customdata[${index}]}`, axis.unit)}`;
+    const written = (axis, number) =>
+      typeof number !== "number" ? "" : axis.is_count ? number.toLocaleString("en") : figureOf(number, axis.unit === "ps" ? 7 : 3);
     const traces = chart.series.map(({ name, x, y, links, style, colour, band }) => ({
       name,
       x,
       y,
       hovertext: links.map((link) => capitalised(link.name)),
+      customdata: x.map((_, i) => [written(chart.x, x[i]), written(chart.y, y[i])]),
+      ...(style === "sticks" && { error_y: { array: y.map(() => 0), arrayminus: y, symmetric: false, width: 0, thickness: 1.5, color: colour } }),
       marker: { color: colour, ...(style !== "bars" && { size: style === "line" ? 4 : 7 }) },
       ...(style === "bars"
-        ? { type: "bar", hovertemplate: `%{hovertext}<br>${value(chart.y, "y")}<extra></extra>` }
+        ? { type: "bar", hovertemplate: `%{hovertext}<br>${value(chart.y, 1)}<extra></extra>` }
         : {
             mode: style === "line" && x.length < 200 && !band.length ? MODES.both : MODES[style],
             line: { color: colour, width: style === "line" ? 1 : 1.5, dash: style === "dashes" ? "dash" : "solid" },
-            hovertemplate: `<b>%{hovertext}</b>, ${name}<br>${value(chart.x, "x")}<br>${value(chart.y, "y")}<extra></extra>`,
+            hovertemplate: `<b>%{hovertext}</b>${chart.series.length > 1 ? `, ${name}` : ""}<br>${value(chart.x, 0)}<br>${value(chart.y, 1)}<extra></extra>`,
           }),
     }));
     const ends = spanOf(this.values("x"), chart.x.is_logarithmic).map((end) => (chart.x.is_logarithmic ? 10 ** end : end));
@@ -161,6 +194,7 @@ class Plot {
 
   // The timeline gets a cursor. Other charts ring the points that are this very frame.
   follow(shot, at) {
+    this.shown = shot;
     if (!this.element || this.hasBars) return;
     if (this.chart.key === "timeline") {
       Plotly.relayout(this.element, { shapes: [...this.sections().shapes, rule(at, { color: MARK_COLOUR, width: 1.5 })] });

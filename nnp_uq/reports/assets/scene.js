@@ -4,6 +4,8 @@
 
 const MOST_BONDED = 2000;
 const MOST_IN_A_MOLECULE = 60; // that some turn shows all of
+const ARROW_LENGTH = 3; // in amplitudes of a mode
+const ARROW_COLOUR = "#009e73";
 const LEAST_LETTERED_RADIUS = 6; // pixels
 
 class Scene {
@@ -51,20 +53,43 @@ class Scene {
     this.draw();
   }
 
-  load({ positions, cell }, symbols, radii, colours) {
+  load({ positions, cell, mode, columns: { part } }, symbols, radii, colours) {
     this.balls = radii.map((radius, i) => [...positions.slice(3 * i, 3 * i + 3), radius]);
     const corner = (bits) => [0, 1, 2].map((k) => cell.reduce((sum, row, i) => sum + ((bits >> i) & 1) * row[k], 0));
     this.corners = cell ? [0, 1, 2, 3, 4, 5, 6, 7].map((bits) => [...corner(bits), 0]) : [];
-    Object.assign(this, { symbols, colours });
-    this.camera.frame([...this.balls, ...this.corners]);
+    const isInside = (atom) => part?.[atom] !== OUTSIDE;
+    Object.assign(this, { symbols, colours, mode, rest: this.balls });
+    const ends = mode ? [...this.moved(ARROW_LENGTH, 0), ...this.moved(-1), ...this.moved(1)] : [];
+    this.camera.frame([...this.balls, ...this.corners, ...ends], part?.includes(OUTSIDE) && this.balls.filter((_, atom) => isInside(atom)));
 
-    const lines = symbols.map((symbol, i) => `${symbol} ${this.balls[i].slice(0, 3).join(" ")}`);
+    // The atoms outside a region are a model of their own, which has no bonds.
     this.viewer.removeAllModels();
-    const model = this.viewer.addModel(`${lines.length}\n\n${lines.join("\n")}\n`, "xyz", { assignBonds: lines.length <= MOST_BONDED });
-    model.selectedAtoms({}).forEach((atom, i) => {
-      atom.style = { sphere: { color: colours[i], radius: radii[i] }, stick: { color: colours[i], radius: 0.08 } };
-    });
+    this.drawn = [];
+    for (const side of [true, false]) {
+      const atoms = [...symbols.keys()].filter((atom) => isInside(atom) === side);
+      if (!atoms.length) continue;
+      const lines = atoms.map((atom) => `${symbols[atom]} ${this.balls[atom].slice(0, 3).join(" ")}`);
+      const model = this.viewer.addModel(`${lines.length}\n\n${lines.join("\n")}\n`, "xyz", { assignBonds: side && lines.length <= MOST_BONDED });
+      model.selectedAtoms({}).forEach((drawn, i) => {
+        const color = colours[atoms[i]];
+        this.drawn[atoms[i]] = Object.assign(drawn, { style: { sphere: { color, radius: radii[atoms[i]] }, stick: { color, radius: 0.08 } } });
+      });
+    }
     this.isLoaded = false;
+  }
+
+  // The balls at this multiple of the mode's amplitude, maybe with another radius.
+  moved(share, radius) {
+    return this.rest.map((ball, atom) => [...[0, 1, 2].map((k) => ball[k] + share * this.mode[3 * atom + k]), radius ?? ball[3]]);
+  }
+
+  // The bonds stay those of the structure at rest.
+  displace(share) {
+    this.balls = this.moved(share);
+    this.balls.forEach(([x, y, z], atom) => Object.assign(this.drawn[atom], { x, y, z }));
+    this.viewer.addStyle({}, {}); // 3Dmol builds its shapes anew only after a change of style.
+    this.isLoaded = false;
+    this.draw();
   }
 
   get isMolecule() {
@@ -88,6 +113,7 @@ class Scene {
     if (!this.isLoaded) this.viewer.render();
     this.isLoaded = true;
     const pen = Object.assign(penOf(this.overlay), { textAlign: "center" });
+    if (this.mode) this.drawArrows(pen);
     if (new Set(this.symbols).size > 1) this.drawLetters(pen);
     if (this.corners.length) this.drawCell(pen);
     if (this.marked !== null) this.drawMark(pen);
@@ -120,6 +146,20 @@ class Scene {
     pen.fillStyle = 0.3 * red + 0.6 * green + 0.1 * blue > 140 ? "black" : "white";
     pen.font = `600 ${Math.min(1.2 * radius, 16)}px sans-serif`;
     pen.fillText(this.symbols[atom], this.discs[atom].x, this.discs[atom].y);
+  }
+
+  // Each begins at its atom's rim, and is left out if it would hardly show.
+  drawArrows(pen) {
+    const [tails, tips] = [this.rest, this.moved(ARROW_LENGTH)].map((balls) => this.camera.project(balls));
+    Object.assign(pen, { strokeStyle: ARROW_COLOUR, lineWidth: 2.5, lineCap: "round" });
+    this.discs.forEach(({ x, y, radius }, atom) => {
+      const [right, down] = [tips[atom].x - tails[atom].x, tips[atom].y - tails[atom].y];
+      const [length, angle] = [Math.hypot(right, down) / 2, Math.atan2(down, right)];
+      if (length < 6) return;
+      const along = (far, aside = 0) => `${x + far * Math.cos(angle) - aside * Math.sin(angle)} ${y + far * Math.sin(angle) + aside * Math.cos(angle)}`;
+      const tip = radius + length;
+      pen.stroke(new Path2D(`M${along(radius)}L${along(tip)}M${along(tip - 6, 4)}L${along(tip)}L${along(tip - 6, -4)}`));
+    });
   }
 
   // The three edges that meet at the far corner are dashed.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from pydantic import Field
 from nnp_uq.data.constraints import free_atoms, restraint_energy
 from nnp_uq.data.records import Label
 from nnp_uq.data.state import own_state
+from nnp_uq.data.writing import to_extxyz
 from nnp_uq.dynamics.descent import farthest
 from nnp_uq.errors import InputError
-from nnp_uq.files import PathLike
+from nnp_uq.files import PathLike, write_text
 from nnp_uq.workflows.limits import Stop
 from nnp_uq.workflows.tasks.curvature import downhill_curvatures
 from nnp_uq.workflows.tasks.first_path import aligned, first_path
@@ -27,7 +29,7 @@ from nnp_uq.workflows.tasks.motions import moved
 from nnp_uq.workflows.tasks.relax import PATIENCE, check_movable, largest_force, minimum
 from nnp_uq.workflows.tasks.task import Structure, Task, TaskSettings, TaskSummary
 
-_START, _END, _PATH = range(3)  # stages. Steps around a label have that of the path, plus its row.
+START, END, PATH = range(3)  # stages. Steps around a label have that of the path, plus its row.
 _SAME = 0.05  # Å
 _SURE = 0.02  # eV: an image that is less sure than this gets a label before the highest does
 _SPRING, _MOST_STEPS, _LONGEST_STEP = 1.0, 250, 0.1
@@ -70,13 +72,14 @@ class Barrier(Task[NEBSettings, NEBSummary]):
         fmax, given = self.settings.fmax, self.structures
         first, last = (
             minimum(Guide(self, given, LIFT), end, fmax, stage=stage)
-            for stage, end in zip((_START, _END), given, strict=True)
+            for stage, end in zip((START, END), given, strict=True)
         )
         _check_apart(first, last, "both ends relax to the same minimum")
         images = first_path(first, last, self.settings.images, self.limits.check_time)
         highest_end = max(first.get_potential_energy(), last.get_potential_energy())
-        band = _Band(Guide(self, images, _LIFT), images, fmax)
+        band = _Band(Guide(self, images, _LIFT), images, fmax, self.folder.band)
         saddle = band.saddle(highest_end)
+        self.folder.band.unlink(missing_ok=True)
         ends = {0: first, band.top: saddle, len(images) - 1: last}
         energies = [ends.get(i, image).get_potential_energy() for i, image in enumerate(images)]
         sources = ["reference" if index in ends else "nnp" for index in range(len(images))]
@@ -131,8 +134,8 @@ def _check_apart(first: Atoms, last: Atoms, fault: str) -> None:
 
 
 class _Band:
-    def __init__(self, guide: Guide, images: list[Atoms], fmax: float) -> None:
-        self._guide, self._images, self._fmax = guide, images, fmax
+    def __init__(self, guide: Guide, images: list[Atoms], fmax: float, file: Path) -> None:
+        self._guide, self._images, self._fmax, self._file = guide, images, fmax, file
         self._first = [image.get_positions() for image in images]
         self.top, self._is_sure = len(images) // 2, False
 
@@ -151,7 +154,7 @@ class _Band:
             images[self.top] = aligned(images[self.top], found)
             before, after = (aligned(found, images[self.top + side]) for side in (-1, 1))
             tangent = after.positions - before.positions
-            downhill = downhill_curvatures(guide, found, tangent, _PATH + label.row)
+            downhill = downhill_curvatures(guide, found, tangent, PATH + label.row)
             if downhill.order == 1:
                 for image in images:
                     image.calc = guide.calculator()
@@ -170,15 +173,15 @@ class _Band:
 
     def _stationary_top(self) -> Label:
         guide, images, forces = self._guide, self._images, []
-        labels = [label for label in guide.labels if label.query.round == _PATH]
+        labels = [label for label in guide.labels if label.query.round == PATH]
         if not labels:
-            guide.label(images[self.top], "search", _PATH)
+            self._label(images[self.top])
         while True:
             atoms = guide.proposed(self._next, self._fmax)
             # A run that is resumed finds what it has found before.
             twins = [e for e in labels if self._is_sure and _is_twin(e.frame.atoms, atoms)]
             done = [e for e in twins if largest_force(with_results(atoms, e.frame)) < self._fmax]
-            labels.append(done[0] if done else guide.label(atoms, "search", _PATH))
+            labels.append(done[0] if done else self._label(atoms))
             found = with_results(atoms, labels[-1].frame)
             forces.append(largest_force(found) if self._is_sure else np.inf)
             if forces[-1] < self._fmax:
@@ -198,7 +201,16 @@ class _Band:
         for index, own in enumerate(lengths):
             images[index] = moved(images[index], own * direction / farthest(direction))
         self._first = [image.get_positions() for image in images]
-        self._guide.label(images[self.top], "search", _PATH)
+        self._label(images[self.top])
+
+    def _label(self, atoms: Atoms) -> Label:
+        """The band is written first, since a run may end at any call and has no other path."""
+        texts = []
+        for image in self._images:
+            (frame := image.copy()).info["source"] = "nnp"
+            texts.append(to_extxyz(frame, {"energy": self._guide.at(image)[0]}))
+        write_text(self._file, "".join(texts))
+        return self._guide.label(atoms, "search", PATH)
 
     def _next(self) -> Atoms:
         """Settle the band on the guide. The least sure image comes back, or else the highest."""
