@@ -12,10 +12,11 @@ from pathlib import Path
 
 import numpy as np
 from ase import Atoms
-from ase.build import bulk, fcc111, molecule
+from ase.build import add_adsorbate, bulk, fcc100, fcc111, molecule
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.cluster import Icosahedron
+from ase.constraints import FixAtoms
 from scipy.spatial.transform import Rotation
 
 from nnp_uq.data.store import fingerprint
@@ -56,6 +57,14 @@ def salt(seed=0, spread=0.1, repeats=(1, 1, 2)):
     atoms = bulk("NaCl", "rocksalt", a=5.62, cubic=True) * repeats
     atoms.rattle(spread, seed=seed)
     return atoms
+
+
+def hop():
+    start = fcc100("Al", (2, 2, 3), vacuum=5.0)
+    start.set_constraint(FixAtoms(mask=start.get_tags() > 1))
+    add_adsorbate(start, "Au", 1.7, "hollow")
+    (end := start.copy()).positions[-1] += start.cell[0] / 2
+    return start, end
 
 
 def labelled(atoms, reference=None):

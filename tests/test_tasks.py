@@ -2,10 +2,10 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms, units
-from ase.build import add_adsorbate, bulk, fcc100, molecule
+from ase.build import bulk, molecule
 from ase.calculators.calculator import Calculator
 from ase.calculators.emt import EMT
-from ase.constraints import FixAtoms, FixBondLength
+from ase.constraints import FixBondLength
 from ase.mep import NEB
 from ase.optimize import BFGS
 from ase.vibrations import Infrared, Vibrations
@@ -20,7 +20,7 @@ from nnp_uq.errors import InputError
 from nnp_uq.reference.naming import Reference
 from nnp_uq.workflows.tasks.free_energy import Window, joined
 from tests.runs import column, stored
-from tests.systems import Cheap, CountingEMT, cluster
+from tests.systems import Cheap, CountingEMT, cluster, hop
 
 QUICK = {"learning": {"steps": 2}, "workers": 1}
 KT = units.kB * 300
@@ -31,14 +31,6 @@ def relaxed(atoms, calculator, fmax=1e-3):
     atoms.calc = calculator
     BFGS(atoms, logfile=None).run(fmax)
     return atoms
-
-
-def hop():
-    start = fcc100("Al", (2, 2, 3), vacuum=5.0)
-    start.set_constraint(FixAtoms(mask=start.get_tags() > 1))
-    add_adsorbate(start, "Au", 1.7, "hollow")
-    (end := start.copy()).positions[-1] += start.cell[0] / 2
-    return start, end
 
 
 @pytest.mark.parametrize("aid", ["none", "model", "teacher", "useless"])
