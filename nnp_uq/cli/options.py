@@ -50,7 +50,8 @@ IonCharges = Annotated[
     list[str] | None, Option("--ion-charge", help="For regions, such as Na=1; repeat it for more.")
 ]
 REFERENCE_HELP = (
-    "functional/basis for PySCF, xtb, emt, or a YAML file that names an ASE calculator."
+    "functional/basis for PySCF, xtb, emt, or a YAML file that names an ASE calculator. "
+    "For an implicit solvent, add its name: xtb/water, pbe/def2-svp/water."
 )
 _READING_HELP = {
     "energy_key": "Name of the energy label.",

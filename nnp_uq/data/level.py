@@ -11,6 +11,7 @@ from nnp_uq.errors import InputError
 
 Level = dict[str, Any]
 
+_SOLVENT_KEYS: dict[str | None, str] = {"pyscf": "solvent", "tblite": "solvation"}
 # Valence bases that format 1 used without their core potentials, and for which atomic numbers.
 _LACKED_CORES = {
     r"ccecp|bfd": range(1, 119),
@@ -33,6 +34,20 @@ def parts_of(level: Level | None) -> Iterator[Level]:
         yield level
         for part in level.get("parts", ()):
             yield from parts_of(part)
+
+
+def has_solvent(level: Level | None) -> bool:
+    """Whether PySCF or xtb put the structure in a continuum."""
+    return any(part.get(_SOLVENT_KEYS.get(part.get("program"), "")) for part in parts_of(level))
+
+
+def check_room_for_solvent(atoms: Atoms) -> None:
+    if atoms.pbc.any():
+        raise InputError(
+            "an implicit solvent surrounds a molecule or a cluster, and this structure is "
+            "periodic: name the reference without the solvent or, for a molecule in a box, set "
+            'pbc to False (pbc="F F F" in a file)'
+        )
 
 
 def fault_of(level: Level | None, holder: str) -> str | None:

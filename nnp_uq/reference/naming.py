@@ -15,6 +15,7 @@ from pydantic import BeforeValidator
 from nnp_uq.errors import InputError, NNPError
 from nnp_uq.reference.levels import name_level, reads_spin_as
 from nnp_uq.reference.programs.assembly import Assembly
+from nnp_uq.reference.programs.xtb_solvents import alpb
 from nnp_uq.settings import Settings, read_yaml
 
 _PYSCF = "nnp_uq.calculators.PySCFCalculator"
@@ -34,7 +35,10 @@ class Reference(Settings):
 
     @classmethod
     def named(cls, name: str) -> "Reference":
-        """From `xtb`, `emt`, `functional/basis`, or the path of a YAML file or a model."""
+        """From `xtb`, `emt`, `functional/basis`, or the path of a YAML file or a model.
+
+        `xtb` and a basis may be followed by `/solvent`.
+        """
         if method := _XTB_METHODS.get(name.lower()):
             return cls(calculator=_XTB, arguments={"method": method, "verbosity": 0})
         if name.lower().endswith(".nnp"):
@@ -52,7 +56,14 @@ class Reference(Settings):
                 f"unknown reference {name!r}: give functional/basis (such as pbe/def2-svp), "
                 "xtb, emt or a YAML file"
             )
-        return cls(calculator=_PYSCF, arguments={"xc": xc, "basis": basis})
+        if xc in _XTB_METHODS:
+            in_vacuum = cls.named(xc).arguments
+            return cls(calculator=_XTB, arguments=in_vacuum | {"solvation": alpb(basis)})
+        arguments = {"xc": xc, "basis": basis}
+        if "/" in basis.strip("/") and not Path(basis).is_file():
+            basis, _, solvent = (part.strip() for part in basis.partition("/"))
+            arguments |= {"basis": basis, "solvent": solvent}
+        return cls(calculator=_PYSCF, arguments=arguments)
 
     def with_state(self, charge: int | None, spin: int | None) -> "Reference":
         state = {k: v for k, v in (("charge", charge), ("spin", spin)) if v is not None}

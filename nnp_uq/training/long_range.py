@@ -6,6 +6,7 @@ from dataclasses import replace
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.data.elements import can_be_polar
 from nnp_uq.data.frames import Frame, elements_of
+from nnp_uq.data.level import has_solvent
 from nnp_uq.errors import InputError
 from nnp_uq.model.coulomb import LongRange
 from nnp_uq.model.model import Model
@@ -15,7 +16,9 @@ _GROWTH = 1.5
 
 
 def wants_coulomb(model: Model) -> bool:
-    return model.long_range == "on" or (model.long_range == "auto" and can_be_polar(model.elements))
+    """The term is that of a vacuum, and a solvent screens it: water by a factor of 78."""
+    is_unscreened = can_be_polar(model.elements) and not has_solvent(model.level)
+    return model.long_range == "on" or (model.long_range == "auto" and is_unscreened)
 
 
 def with_coulomb(model: Model, frames: Sequence[Frame], base: Model | None = None) -> Model:

@@ -59,6 +59,8 @@ class PySCFCalculator(Calculator):
         record = settings.model_dump(mode="json", exclude=others, exclude_none=True)
         if not settings.broken_symmetry:
             del record["broken_symmetry"]
+        if not settings.solvent:
+            del record["solvent_model"]
         if atoms.pbc.any():
             record.pop("ecp", None)
             record["pseudo"] = pseudopotentials(settings)

@@ -14,6 +14,7 @@ from scipy.special import expit
 from nnp_uq.errors import ReferenceFailed
 from nnp_uq.reference.dft.instability import polarised_density
 from nnp_uq.reference.dft.settings import PySCFSettings
+from nnp_uq.reference.dft.solvation import solvated
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +97,8 @@ class Solver:
                 method.with_df.build()
         method.disp = self.settings.dispersion
         method.grids.level = self.settings.grid_level
+        if self.settings.solvent:
+            return solvated(method, self.settings.solvent, self.settings.solvent_model)
         return method
 
     def _auxbasis(self) -> dict[str, Any] | None:

@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from nnp_uq.data.kpoints import mesh_for
 from nnp_uq.reference.dft.functionals import whole_name
+from nnp_uq.reference.dft.solvation import SolventModel, solvent_name
 from nnp_uq.settings import Settings
 
 # They decide how closely a level of theory is solved, not which one it is.
@@ -25,6 +26,8 @@ class PySCFSettings(Settings):
     auxbasis: str | None = None
     ecp: str | dict[str, str] | None = "auto"
     dispersion: str | None = None
+    solvent: str | None = None
+    solvent_model: SolventModel = "smd"
     grid_level: int = Field(3, ge=0, le=9)
     kpts: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
     kspacing: float | None = Field(None, gt=0)  # Å⁻¹, with the factor 2π
@@ -42,6 +45,17 @@ class PySCFSettings(Settings):
     @classmethod
     def _in_lower_case(cls, name: str | None) -> str | None:
         return name.lower() if name else None
+
+    @field_validator("solvent")
+    @classmethod
+    def _known_solvent(cls, name: str | None) -> str | None:
+        return None if name is None else solvent_name(name)
+
+    @model_validator(mode="after")
+    def _model_of_a_solvent(self) -> Self:
+        if self.solvent is None and self.solvent_model != "smd":
+            raise ValueError("solvent_model needs a solvent")
+        return self
 
     @model_validator(mode="after")
     def _one_way_to_break_bonds(self) -> Self:

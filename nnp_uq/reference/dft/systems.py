@@ -9,6 +9,7 @@ import numpy as np
 from ase import Atoms, units
 
 from nnp_uq import allocation
+from nnp_uq.data.level import check_room_for_solvent
 from nnp_uq.data.pairs import check_computable
 from nnp_uq.data.state import State, declared_state
 from nnp_uq.errors import InputError
@@ -30,6 +31,8 @@ def electronic_state(settings: PySCFSettings, atoms: Atoms) -> tuple[int, int]:
 
 def build_system(settings: PySCFSettings, atoms: Atoms) -> Any:
     check_computable(atoms)
+    if settings.solvent:
+        check_room_for_solvent(atoms)
     system = _cell(settings, atoms) if atoms.pbc.any() else _molecule(settings, atoms)
     _check_not_implied(settings, atoms)
     return system

@@ -7,10 +7,12 @@ from typing import Any
 from ase import Atoms
 from ase.calculators import emt
 
+from nnp_uq.data.level import check_room_for_solvent
 from nnp_uq.data.state import State
 from nnp_uq.errors import InputError
 from nnp_uq.reference.dft.systems import build_system, electronic_state
 from nnp_uq.reference.programs.base import Program, check_electrons
+from nnp_uq.reference.programs.xtb_solvents import check_solvation
 
 _MOST_FOR_PYSCF = 500  # atoms
 # By default Broyden's mixer remembers every cycle, which is slow and stalls it.
@@ -69,6 +71,9 @@ class Xtb(Library):
         return state.otherwise(State(*map(round, totals)))
 
     def check(self, atoms: Atoms, state: State) -> None:
+        if (solvation := self.parameters.get("solvation")) is not None:
+            check_room_for_solvent(atoms)
+            check_solvation(self.parameters["method"], solvation)
         if 0 < atoms.pbc.sum() < 3:
             raise InputError(
                 "xtb would take this cell as periodic in all three directions: give a slab or "
