@@ -16,7 +16,7 @@ class Listed(NamedTuple):
 TASKS = {
     "relax": Listed(("relaxed",), "Find a minimum that the reference confirms."),
     "neb": Listed(("path", "saddle"), "Find a barrier, at a saddle that the reference confirms."),
-    "vibrations": Listed(("modes",), "Get frequencies, modes and infrared intensities."),
+    "vibrations": Listed(("modes",), "Get frequencies, infrared intensities and thermochemistry."),
     "profile": Listed(("profile",), "Get a free energy along a coordinate, by umbrella sampling."),
     "properties": Listed(
         (

@@ -18,7 +18,7 @@ from nnp_uq.workflows.tasks.motions import Motions, moved
 
 _STEP = 0.01  # Å, of the atom that moves most
 # eV/Å². The forces that are left at a saddle bend a free rotor's energy about this much.
-_FLAT = 0.03
+FLAT = 0.03
 # Of the random force. A hidden direction has less than this from the start in 4% of draws.
 _LEFT = 0.05
 _MOST_CALLS = 50
@@ -47,14 +47,14 @@ def downhill_curvatures(guide: Guide, point: Atoms, tangent: np.ndarray, stage: 
         )
         hessian = steps.T @ changes
         curvatures, mixtures = eigh((hessian + hessian.T) / 2, steps.T @ steps)
-        if (clearly_downhill := np.count_nonzero(curvatures < -_FLAT)) > 1:
+        if (clearly_downhill := np.count_nonzero(curvatures < -FLAT)) > 1:
             first, second = (steps @ mixtures[:, :2]).T
             return Downhill(
                 2, first * (second @ tangent.ravel()) - second * (first @ tangent.ravel())
             )
 
         # A force that has led to one direction says nothing of another that is just as steep.
-        force, changes = motions.random_force(seed=int(clearly_downhill)), changes + _FLAT * steps
+        force, changes = motions.random_force(seed=int(clearly_downhill)), changes + FLAT * steps
         force -= changes @ np.linalg.solve(steps.T @ changes, steps.T @ force)
         direction = motions.motion_under(force)
         if force @ direction < _LEFT**2:

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from nnp_uq.data.constraints import free_atoms
 from nnp_uq.workflows.tasks.features import Features
+from nnp_uq.workflows.tasks.rigid_body import is_linear
 
 _LEAST_STIFFNESS = 0.5  # eV/Å², as of a motion that at first changes no distance
 _TRIAL = 1e-3  # Å: a motion that shows what the constraints allow
@@ -21,8 +22,9 @@ def rigid_motions(atoms: Atoms, weights: np.ndarray) -> np.ndarray:
     arms = atoms.positions - atoms.get_center_of_mass()
     rigid = [np.tile(axis, len(atoms)) for axis in np.eye(3)]
     rigid += [] if atoms.pbc.any() else [np.cross(axis, arms).ravel() for axis in np.eye(3)]
-    # A molecule that is linear but for its rounding has two rotations.
-    return orth((np.array(rigid) * weights.repeat(3)).T, 5e-3)
+    columns = orth((np.array(rigid) * weights.repeat(3)).T)
+    # A molecule that a relaxation has left slightly bent has two rotations too. The least is last.
+    return columns[:, :5] if is_linear(atoms) else columns
 
 
 def moved(atoms: Atoms, motion: np.ndarray) -> Atoms:
