@@ -21,6 +21,7 @@ from benchmarks.models import CACHE
 from nnp_uq.analysis.observable import Estimate, Sampling, Snapshot
 from nnp_uq.dynamics.integrators import Dynamics
 from nnp_uq.dynamics.settings import DynamicsSettings
+from nnp_uq.errors import InputError
 from nnp_uq.reference.naming import Reference
 from nnp_uq.workflows.analysis.measuring import measure, observables_for
 from nnp_uq.workflows.analysis.record import record_of
@@ -131,19 +132,29 @@ def melt(name):
 
 
 def few_labels():
-    """Three labels, where the run above takes twelve and twenty checks."""
-    if not (model := HOME / "few.nnp").exists():
-        frames = ase.io.read(HOME / "copper/trajectory.xyz", "100:400:100")
-        ase.io.write(HOME / "few-frames.xyz", [each.copy() for each in frames])
-        nnp_uq.label(HOME / "few-frames.xyz", HOME / "few.db", "emt")
-        nnp_uq.train(HOME / "few.db", model, steps=600)
-    folder = run("few", "copper", model=model, steps=10_000, allow_extrapolation=True)
-    print("By other models:")
-    compare(analysed(folder, models=4), own_dynamics("copper"))
-    if not nnp_uq.inspect(folder)["audit_calls"]:
-        nnp_uq.audit(folder, checks=30, reference="emt")
-    print("After an audit:")
-    compare(analysed(folder), own_dynamics("copper"))
+    """Three frames of the melt; and twelve of a melt of eight atoms, which hold half as many."""
+    (small := bulk("Cu", a=3.85) * 2).calc = Reference.named("emt").build()
+    melting = Dynamics(small, DynamicsSettings(steps=1200, temperature=2500, timestep=4), 0)
+    sets = {
+        "three": [
+            each.copy() for each in ase.io.read(HOME / "copper/trajectory.xyz", "100:400:100")
+        ],
+        "small": [small.copy() for _ in islice(melting.steps(), 100, None, 100)],
+    }
+    for name, frames in sets.items():
+        if not (model := HOME / f"{name}.nnp").exists():
+            ase.io.write(unlabelled := HOME / f"{name}-frames.xyz", frames)
+            nnp_uq.label(unlabelled, labels := HOME / f"{name}.db", "emt")
+            nnp_uq.train(labels, model, steps=600)
+        folder = run(name, "copper", model=model, steps=10_000, allow_extrapolation=True)
+        try:
+            compare(analysed(folder, models=4), own_dynamics("copper"))
+        except InputError as refusal:
+            print(refusal)
+        if not nnp_uq.inspect(folder)["audit_calls"]:
+            nnp_uq.audit(folder, checks=30, reference="emt")
+        print("After an audit:")
+        compare(analysed(folder), own_dynamics("copper"))
 
 
 def coverage():

@@ -23,6 +23,7 @@ from nnp_uq.workflows.md import MDRun
 log = logging.getLogger(__name__)
 
 _SETTLING = 0.1  # of the sampled steps, for a new model to find its own equilibrium
+_LEAST_LABELS = 10  # A resample of fewer is so much poorer that it overstates the error tenfold.
 
 
 class Replicas:
@@ -48,6 +49,11 @@ class Replicas:
         self._base = self._model.base
         if not self._model.replay:
             raise InputError(f"{folder.model} was stripped of the labels that models need")
+        if len(self._model.replay) < _LEAST_LABELS:
+            raise InputError(
+                f"{folder.model} has {len(self._model.replay)} labels, and resampling takes "
+                f"{_LEAST_LABELS}. An audit can still give the averages their model errors"
+            )
         if self._model.history.is_fine_tuned:
             if not (path := teachers_file(folder.model)).exists():
                 raise InputError(
