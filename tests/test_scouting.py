@@ -42,7 +42,8 @@ def test_scouting_moves_no_atom_of_the_run(run):
     assert max(np.abs(q.atoms.positions - frames[q.step].positions).max() for q in ahead) > 0.5
     steps = np.flatnonzero(column(run, "purpose", str) == "ahead")
     assert len(steps) and set(column(run, "source", str)[steps]) == {"nnp"}
-    assert "looks ahead" in nnp_uq.view(run).page
+    page = nnp_uq.view(run).page
+    assert page.count(", look ahead") == len(ahead)  # Each has a frame, though they share steps.
 
 
 def test_a_fixed_threshold_labels_the_steps_themselves(tmp_path):

@@ -35,9 +35,10 @@ def steps_content(
 ) -> Content:
     summary = summary_of(folder)
     taken, has_ended = steps_taken(summary, folder), summary.status in ENDED
-    end = (Ending.parse(summary.reason).step or taken) if has_ended else None
+    if has_ended:  # Its logs are whole, though LAMMPS's last checkpoint may lie far back.
+        taken = Ending.parse(summary.reason).step or taken
     stopped = stopped_structure(folder) if has_ended else None
-    run = StepsRun(folder, settings, taken - 1, end, stopped)
+    run = StepsRun(folder, settings, taken - 1, has_ended, stopped)
     tolerance = summary.verdict.tolerance if summary.verdict else None
     handoffs = last_handoffs(run.labels) if has_ended else []
     shots, stop = run.shots(handoffs), None
@@ -45,8 +46,8 @@ def steps_content(
     dropped += what_was_dropped("saved frames", len(shots), len(run.labels) + len(run.unlabelled))
     if run.interval > 1 and taken:
         dropped.append(f"The frames are of one step in {run.interval}, and of labelled steps.")
-    if stopped is not None and end is not None:
-        stop = stopped_shot(stopped, end, end * run.pace, evaluator)
+    if stopped is not None:
+        stop = stopped_shot(stopped, taken, taken * run.pace, evaluator)
     frames = sorted([*shots.values(), *([stop] if stop else [])], key=lambda shot: shot.at)
     if stop:
         opening: Opening | None = Opening(stop, "The structure that stopped the run")

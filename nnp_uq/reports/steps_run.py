@@ -22,19 +22,19 @@ _RANDOM = ("spot", "audit")
 
 
 class StepsRun:
-    """`last` is the last step that a resume would keep, and -1 before the first. A run that has
-    ended at a later step, `end`, also shows the labels up to that one, and maybe its structure."""
+    """`last` is the last step to show, and -1 before the first. A run that has ended early also
+    shows the labels of the step that it could not take, and maybe that step's structure."""
 
     def __init__(
         self,
         folder: RunFolder,
         settings: Mapping[str, Any],
         last: int,
-        end: int | None,
+        has_ended: bool,
         stopped: Atoms | None,
     ) -> None:
         self.folder, self.last, self.interval = folder, last, folder.interval(last)
-        self._end = last if end is None else end
+        self._end = last + has_ended
         has_clock = "timestep" in settings
         self.axis = Axis("time", "ps") if has_clock else Axis("step", is_count=True)
         self.pace = settings["timestep"] / 1000 if has_clock else 1
@@ -43,7 +43,7 @@ class StepsRun:
             placed for _, placed in sorted(dict(self._of_steps(folder.read_labels())).items())
         ]
         self.has_regions = any(each.label.query.region for each in self.labels)
-        self.by_step = {e.label.query.step: e for e in self.labels if not e.label.query.region}
+        self.by_step = {e.label.query.step: e for e in self.labels if _is_its_step(e.label)}
         self.checks = [each for each in self.labels if each.label.query.purpose in _RANDOM]
         self.unlabelled = [step for step in self.table.saved if step.number not in self.by_step]
         first = next(folder.saved_frames(last), None)
@@ -62,7 +62,7 @@ class StepsRun:
                 continue
             is_audited = purpose == "audit" and step <= self.last
             if step in self.table.answered or is_audited or self.last < step <= self._end:
-                key = step, label.row if label.query.region else 0
+                key = step, 0 if _is_its_step(label) else label.row
                 yield key, Placed(label, f"step {step:,} (label {label.row})", step * self.pace)
 
     def point(self, step: Step, height: float) -> Point:
@@ -120,6 +120,11 @@ class StepsRun:
                 which = " that the model was trusted with" if is_sifted else ""
                 return Opening(shot, f"The most uncertain frame here{which}")
         return Opening(next(iter(shots.values())), "The first frame here") if shots else None
+
+
+def _is_its_step(label: Label) -> bool:
+    """A step can also have any number of regions, and of structures that lay ahead of it."""
+    return label.query.region is None and label.query.purpose != "ahead"
 
 
 def _worst_by_stretch(labels: Sequence[Placed], count: int) -> list[Placed]:

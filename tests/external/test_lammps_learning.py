@@ -15,6 +15,7 @@ import nnp_uq
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.errors import InputError
 from nnp_uq.runs.folder import RunFolder
+from tests.browser import chromium, opened
 from tests.external import lammps
 from tests.external.test_lammps import ELEMENTS, INCLUDE, triclinic
 from tests.inputs.rigid_ions import RigidIons
@@ -51,6 +52,18 @@ def test_lammps_takes_the_references_forces_and_pressure_at_a_hand_off():
     assert nnp_uq.audit("run", checks=3).checks >= 3 and nnp_uq.inspect("run")["accuracy"]
     assert "60 steps of LAMMPS" in nnp_uq.report("run", "run.html").read_text()
     assert nnp_uq.run_lammps("run", interval=1, learning=QUICK, **settings).steps == 60
+
+
+def test_a_stopped_run_has_a_page_with_its_steps_and_its_structure():
+    moving = "velocity all create 600 1\ntimestep 0.004\nfix move all nve\nrun 60\n"
+    settings = script(triclinic(), ELEMENTS, moving) | {"threshold": 0, "learning": {"steps": 5}}
+    summary = nnp_uq.run_lammps("run", max_calls=15, **settings)
+    step = summary.reason.partition(":")[0]
+    assert summary.status == "stopped" and step != "step 0"
+    with chromium() as browser, opened(browser, nnp_uq.report("run", "a.html").resolve()) as report:
+        assert report.text("h1").startswith(f"The run stopped at {step}: the budget of 15")
+        assert report.text("#caption") == f"{step.capitalize()}, at which the run ended"
+        assert report.command()[0] == "lammps" and "worst atom" in report.text("#timeline .legend")
 
 
 def test_analyse_takes_the_scripts_last_steady_stretch():

@@ -34,7 +34,7 @@ class Camera {
     const isClose = part && REGION_MARGIN * part.reach < whole.reach;
     const { centre, reach } = isClose ? { centre: part.centre, reach: REGION_MARGIN * part.reach } : whole;
     if (reach > this.reach || reach < 0.75 * this.reach) this.reach = 1.05 * reach;
-    Object.assign(this, { centre, leastZoom: isClose ? reach / whole.reach / 2 : 1 });
+    Object.assign(this, { centre, depth: isClose ? 2 * whole.reach : this.reach, leastZoom: isClose ? reach / whole.reach / 2 : 1 });
     this.zoom = Math.max(this.zoom, this.leastZoom);
   }
 
@@ -96,7 +96,7 @@ class Camera {
     // 3Dmol's eye is at z = 150, and sees tan 20° of its distance to either side.
     const distance = this.element.clientWidth / 2 / this.scale / Math.tan(Math.PI / 9);
     const { x, y, z, w } = this.turn;
-    viewer.setSlab(-Math.min(nearest, this.reach), 2 * this.reach);
+    viewer.setSlab(-Math.min(nearest, this.depth), 2 * this.depth);
     viewer.setView([...this.centre.map((value) => -value), 150 - distance, x, y, z, w, ...this.shift]);
   }
 }
