@@ -19,6 +19,7 @@ from nnp_uq.reference.levels import level_of
 from nnp_uq.reference.naming import Reference
 from nnp_uq.reference.programs import xtb_solvents
 from nnp_uq.training.long_range import wants_coulomb
+from tests.manual import follow
 
 SMALL = {"basis": "sto-3g", "grid_level": 1, "solvent": "water"}
 
@@ -115,3 +116,10 @@ def test_a_solvents_labels_and_model_stay_apart_from_the_vacuum(tmp_path):
     assert wants_coulomb(replace(model, level=level("xtb")))
     summed = {"program": "sumcalculator", "parts": [level("pbe/sto-3g/water")]}
     assert not wants_coulomb(replace(model, level=summed))
+
+
+@pytest.mark.slow
+def test_the_pages_on_solvents_and_thermochemistry(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for page, said in (("solvents", "a solute at 1 mol/L"), ("thermochemistry", "gas at 1 atm")):
+        assert said in list(follow(f"docs/{page}.md").values())[-1]

@@ -134,6 +134,7 @@ class Thermochemistry:
         own, enthalpy, entropy = self._molecule() if self._phase in MOLECULAR else self._at_rest()
         rows = np.vstack([harmonic.curvatures, harmonic.draws])[:, order:]
         energies, entropies = np.transpose([self._vibrations(row) for row in rows])
+        assert self._centre.frame.energy is not None
         enthalpies, entropies = self._centre.frame.energy + enthalpy + energies, entropy + entropies
         # What the forces that are left would still gain.
         slopes = (harmonic.moves * np.asarray(self._centre.frame.forces)).sum((1, 2))
@@ -152,8 +153,8 @@ class Thermochemistry:
         curvatures = harmonic.curvatures
         errors = np.sqrt(np.mean((harmonic.draws - curvatures) ** 2, axis=0))
         downhill = np.flatnonzero(curvatures < -np.maximum(flat, 2 * errors))
-        imaginary = np.count_nonzero(curvatures < 0)
-        order = max(int(downhill.max(initial=-1)) + 1, self._settings.saddle and min(imaginary, 1))
+        imaginary = int(np.count_nonzero(curvatures < 0))
+        order = max(int(downhill.max(initial=-1)) + 1, min(imaginary, int(self._settings.saddle)))
         if self._settings.saddle and not imaginary:
             self.warnings.append("No mode is imaginary, so this counts as a minimum, not a saddle")
         if imaginary > order:
@@ -164,7 +165,7 @@ class Thermochemistry:
                 f"{listed} cm⁻¹: too flat to tell from a soft mode, and counted as real"
                 + ". For a transition state, give --saddle" * (not order)
             )
-        return int(order)
+        return order
 
     def _vibrations(self, curvatures: np.ndarray) -> tuple[float, float]:
         """Their energy and entropy."""
