@@ -71,6 +71,7 @@ def test_analyse_takes_the_scripts_last_steady_stretch():
 timestep 0.008
 fix move all nvt temp 300 600 0.2
 run 100
+unfix move
 fix move all npt temp 600 600 0.2 iso 0 0 1.0
 run 1500
 """
