@@ -32,7 +32,7 @@ def properties_content(folder: RunFolder, summary: Mapping[str, Any]) -> Content
     shots: dict[str, Shot] = {}
     for atoms in read_structures(folder.path / "structures.xyz"):  # The reference's come first.
         name, whose = atoms.info["name"], _METHODS[atoms.info["source"]][0]
-        remark, shown = f"{len(atoms)} atoms, by {whose}", _widened(atoms)
+        remark, shown = f"{len(atoms)} atom{'s' * (len(atoms) > 1)}, by {whose}", _widened(atoms)
         shot = Shot.of(name, len(shots) + 1, remark, shown, epistemic=shown.arrays["epistemic"])
         shots.setdefault(name, shot)
     table, is_checked = summary["properties"], summary["reference_calls"] > 0
