@@ -26,7 +26,7 @@ function axisOf(axis, values, mostTicks) {
   const span = range[1] - range[0];
   if (axis.is_logarithmic) {
     // Plotly's own choice, every digit of a decade, makes the labels collide.
-    const dtick = 3 * span <= mostTicks && span > 0.8 ? "D2" : span <= 0.8 ? undefined : Math.ceil(span / mostTicks);
+    const dtick = 3 * span <= mostTicks + 1 && span > 0.8 ? "D2" : span <= 0.8 ? undefined : Math.ceil(span / mostTicks);
     return { ...common, type: "log", tickformat: "~g", dtick, nticks: 4 };
   }
   return { ...common, nticks: mostTicks + 1, exponentformat: "none", ...(axis.is_count && { tickformat: ",d", ...(span < mostTicks && { dtick: 1 }) }) };
