@@ -11,6 +11,7 @@ from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.rows import fingerprint
+from nnp_uq.model.architecture import Architecture, for_all_lengths
 from nnp_uq.model.model import History, Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.training.checkpoint import Position
@@ -26,7 +27,12 @@ from nnp_uq.training.trainer import new_potential
 
 _UPDATES = 50  # that it has the steps of, from new weights
 _LATER_STEPS, _LATER_RATE = 0.5, 0.3  # shares of those, and of the rate, for weights that are good
-_EMPHASIS = 3
+_EMPHASIS, _EMPHASISED_ATOMS = (
+    3,
+    64,
+)  # A frame is repeated so often, and to so many atoms, at least.
+# A crystal's numbers are differences of energies and stresses.
+_WEIGHTS = {"energy_weight": 2.0, "stress_weight": 1.0}
 
 
 def consolidated(
@@ -40,7 +46,7 @@ def consolidated(
     """The first starts from new weights, so that the frames which it holds out are new to it."""
     settings = TrainSettings(
         steps=_UPDATES * learning.steps, seed=seed, backend=hardware[0], device=hardware[1]
-    )
+    ).model_copy(update=_WEIGHTS)
     special = [frame for frame in model.replay if fingerprint(frame.atoms) in emphasised]
     held_out = model.held_out or hold_out([f for f in model.replay if f not in special], 0.05)[1]
     training = [frame for frame in model.replay if frame not in held_out]
@@ -56,10 +62,11 @@ def consolidated(
         start = with_fitted_offsets(start, training, True, *settings.one_pass)
         job = Job(start, training, held_out, () if model.held_out else model.trials, model.wall)
     else:
-        job = _from_new_weights(
-            Job(start, training, held_out, (), model.wall), model.base, settings
-        )
-    return _trained(job, (_EMPHASIS - 1) * special, settings, learning, check_time)
+        job = Job(start, training, held_out, (), model.wall)
+        job = _from_new_weights(job, for_all_lengths(model.shape), model.base, settings)
+    repeats = [max(_EMPHASIS, _EMPHASISED_ATOMS // len(frame)) - 1 for frame in special]
+    repeated = [frame for frame, count in zip(special, repeats, strict=True) for _ in range(count)]
+    return _trained(job, repeated, settings, learning, check_time)
 
 
 def resampled(
@@ -78,15 +85,18 @@ def resampled(
     steps = min(_UPDATES, len(frames)) * learning.steps
     settings = TrainSettings(steps=steps, seed=seed, backend=hardware[0], device=hardware[1])
     start = replace(model, members=model.members[:1], wall=None, spacing=None, history=History())
-    job = _from_new_weights(Job(start, drawn, unseen, (), model.wall), base, settings)
+    job = _from_new_weights(Job(start, drawn, unseen, (), model.wall), model.shape, base, settings)
     return _trained(job, [], settings, learning, lambda: None)
 
 
-def _from_new_weights(job: Job, base: Model | None, settings: TrainSettings) -> Job:
+def _from_new_weights(
+    job: Job, shape: Architecture, base: Model | None, settings: TrainSettings
+) -> Job:
+    """A correction has its base's shape."""
     if base is not None:
         return as_correction(job, base, settings)
     model, frames = job.model, job.training
-    fresh = for_elements(new_potential(model.shape, frames, settings.seed), model.elements)
+    fresh = for_elements(new_potential(shape, frames, settings.seed), model.elements)
     model = with_coulomb(replace(model, members=[fresh], offsets=Offsets()), frames)
     return replace(job, model=with_fitted_offsets(model, frames, False, *settings.one_pass))
 

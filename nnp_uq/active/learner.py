@@ -293,7 +293,9 @@ class Learner:
 
     def _use(self, model: Model) -> None:
         if self.model and self.model.base and model.base is None:  # It has been fine-tuned.
-            self.evaluator = self._updater = self.base = None
+            self.base = None
+        if self.model and [e.shape for e in self.model.parts] != [e.shape for e in model.parts]:
+            self.evaluator = self._updater = None
         if self.evaluator is None:
             self.evaluator = Evaluator(model, *self._options)
         else:
