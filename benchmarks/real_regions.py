@@ -59,7 +59,7 @@ RUNS = {
     "methanol": (
         methanol,
         {"reference": PYSCF, "teacher": "xtb", "region_atoms": 48, "steps": 1000}
-        | {"timestep": 0.5, "temperature": 300, "tolerance": 0.5},
+        | {"timestep": 0.5, "temperature": 300, "tolerance": 1.0},
         66,
     ),
     "vacancy": (
@@ -71,7 +71,7 @@ RUNS = {
 }
 # Regions so small do not reach these tolerances. Each run spends a budget on one, and is resumed.
 FIRST = {
-    "methanol": {"max_calls": 30},
+    "methanol": {"tolerance": 0.5, "max_calls": 33},
     "vacancy": {"tolerance": 0.25, "max_calls": 49},
 }
 AUDITED = 3
