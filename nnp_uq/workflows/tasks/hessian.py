@@ -93,7 +93,7 @@ class FiniteDifferences:
     def harmonic(self) -> Harmonic:
         labels, kept = self._labels(_MODES, self._first_steps)
         first = self._measured(labels)
-        rows = (first.slopes - kept["cubic"] / first.lengths[:, None]) @ first.directions.T
+        rows = (first.slopes - kept.get("cubic", 0) / first.lengths[:, None]) @ first.directions.T
         weights = first.lengths[:, None] ** -2.0  # The shorter step has less of the cubic term.
         hessian = (weights * rows + (weights * rows).T) / (weights + weights.T)
         np.fill_diagonal(hessian, first.by_both)
@@ -155,7 +155,7 @@ class FiniteDifferences:
         guess = (self._on_guide(probes) - self._on_guide(-probes)) / (2 * probes.sum(1)[:, None])
         steps = self._steps(*np.linalg.eigh((guess + guess.T) / 2))
         if not self._guide.has_model:
-            return {"steps": steps, "cubic": np.zeros(1)}
+            return {"steps": steps}
         sides = (self._on_guide(steps) + self._on_guide(-steps)) / 2
         return {"steps": steps, "cubic": sides - self._on_guide(0 * steps[:1])}
 
@@ -163,7 +163,9 @@ class FiniteDifferences:
         self, stage: int, steps: Callable[[], dict[str, Any]]
     ) -> tuple[list[Label], dict[str, Any]]:
         """The steps are kept before the first call, so that a resume asks for the same."""
-        kept = self._task.kept(f"steps-{stage}-of-{self._basis.shape[1]}", steps)
+        name, modes = f"steps-{stage}" if stage == _MODES else "looks", self._basis.shape[1]
+        if (kept := self._task.kept(name, steps))["steps"].shape[1] != modes:  # Another `phase`.
+            kept = self._task.kept(f"{name}-of-{modes}", steps)
         structures = [self._moved(step) for step in kept["steps"]]
         return self._task.label_all(structures, "mode", stage), kept
 

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -112,8 +113,11 @@ class Vibrations(Task[ThermalSettings, VibrationsSummary]):
         thermal = [] if summary.get("gibbs_energy") is None else _thermal_sentences(summary)
         if not summary["frequencies"]:
             return thermal
-        pairs = zip(summary["frequencies"], summary["frequency_errors"], strict=True)
-        listed = ", ".join(f"{abs(f):.0f}{'i' * (f < 0)} ± {math.ceil(e)}" for f, e in pairs)
+        errors = summary.get("frequency_errors") or ()  # Format 2 has none.
+        listed = ", ".join(
+            f"{abs(f):.0f}{'i' * (f < 0)}{'' if e is None else f' ± {math.ceil(e)}'}"
+            for f, e in zip_longest(summary["frequencies"], errors)
+        )
         return [
             *thermal,
             f"The zero-point energy is {summary['zero_point_energy']:.4f} eV.",
