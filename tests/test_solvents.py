@@ -104,6 +104,13 @@ def test_what_cannot_be_solvated_is_refused():
         level_of(TBLite(solvation=["alpb", "pyridine"]), molecule("H2O"))
 
 
+def test_a_box_of_clusters_takes_no_implicit_solvent(tmp_path):
+    (molecule("H2O", cell=[3.1] * 3, pbc=True) * 4).write(start := tmp_path / "box.xyz")
+    settings = {"steps": 1, "temperature": 300, "timestep": 0.5, "region_atoms": 30}
+    with pytest.raises(InputError, match="this structure is periodic"):
+        nnp_uq.run_md(tmp_path / "run", structure=start, reference="xtb/water", **settings)
+
+
 def test_a_solvents_labels_and_model_stay_apart_from_the_vacuum(tmp_path):
     settings = {"learning": {"steps": 2}, "workers": 1}
     nnp_uq.vibrations(molecule("H2O"), wet := tmp_path / "wet", reference="xtb/water", **settings)

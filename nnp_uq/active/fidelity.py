@@ -17,6 +17,7 @@ from nnp_uq.active.vetting import Absurd, or_raise
 from nnp_uq.backends.evaluator import Evaluator
 from nnp_uq.backends.prediction import Prediction
 from nnp_uq.data.frames import Frame
+from nnp_uq.data.level import check_room_for_solvent, has_solvent
 from nnp_uq.data.records import Label, Query
 from nnp_uq.data.rows import Entry
 from nnp_uq.data.state import own_state
@@ -54,6 +55,8 @@ class Fidelity:
         method, self._conditions = self.source.caller.calculator, None
         shown = [part for f in structures for part in self.scope.of(f.atoms).shown(f, method)]
         self.source.check(shown)
+        for frame in structures if has_solvent(self.source.system.level) else ():
+            check_room_for_solvent(frame.atoms)  # A box's clusters would pass.
         self.learner.check_level(self.source.system.level)
         self._check_model()
 
