@@ -66,6 +66,8 @@ def learn(
     reading: dict[str, Any],
 ) -> None:
     """Learn a model in rounds: explore, choose, label, train. Repeat the command to resume it."""
+    from nnp_uq.runs.folder import RunFolder
+    from nnp_uq.runs.resuming import resuming
     from nnp_uq.workflows.rounds.campaign import Progress
     from nnp_uq.workflows.rounds.settings import LearnSettings
 
@@ -89,6 +91,7 @@ def learn(
     taught = f", and {summary.teacher_calls} of the teacher's," if summary.teacher_calls else ""
     say(f"{summary.reference_calls} labels{taught} in {summary.seconds['total']:.0f} s.{where}")
     if summary.status != "finished":
+        say(str(resuming(RunFolder(output), summary.status, summary.reason)))
         raise Exit(options.PAUSED if summary.status == "paused" else options.STOPPED)
 
 

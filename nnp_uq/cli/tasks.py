@@ -82,6 +82,9 @@ def _as_flag(kind: Any) -> Any:
 
 
 def _run(task: Any, structures: Any, output: Path, settings: dict[str, Any]) -> None:
+    from nnp_uq.runs.folder import RunFolder
+    from nnp_uq.runs.resuming import resuming
+
     results = []
 
     def announce(summary: Any) -> None:
@@ -98,6 +101,7 @@ def _run(task: Any, structures: Any, output: Path, settings: dict[str, Any]) -> 
         raise Exit(options.INTERRUPTED) from None
     if summary.status != "finished":
         say(f"{_calls(summary)}\n{summary.status.capitalize()}: {summary.reason}.")
+        say(str(resuming(RunFolder(output), summary.status, summary.reason)))
         raise Exit(options.PAUSED if summary.status == "paused" else options.STOPPED)
 
 
