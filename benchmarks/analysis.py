@@ -158,12 +158,12 @@ def few_labels():
 
 
 def coverage():
-    """The copper model alone: ten short runs, and one twenty times as long."""
+    """The copper model alone: ten short runs, and one twelve times as long."""
     alone = {"model": HOME / "copper/model.nnp", "allow_extrapolation": True}
     truth = numbers_of(analysed(run("copper-long", "copper", steps=100_000, seed=99, **alone)))
     held = {name: [] for name in truth}
     for seed in range(10):
-        found = numbers_of(analysed(run(f"seed-{seed}", "copper", steps=5000, seed=seed, **alone)))
+        found = numbers_of(analysed(run(f"seed-{seed}", "copper", steps=8000, seed=seed, **alone)))
         for name, entry in found.items():
             if entry is not None:
                 gap = abs(entry["value"] - truth[name]["value"])

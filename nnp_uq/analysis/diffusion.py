@@ -77,8 +77,8 @@ class Diffusion:
         yield Estimate(("squared_displacement", symbol), "Å²", curve, error_of_mean(blocks), grid)
         if (lag := self._lags.get(symbol) or _diffusive_from(lags, curve)) is None:
             why = (
-                f"its motion is not diffusive within {grid.values[-1]:.2g} ps, a tenth of the run, "
-                f"in which it moves by {math.sqrt(curve[-1]):.2g} Å"
+                f"its motion is not diffusive for long enough within {grid.values[-1]:.2g} ps, a "
+                f"tenth of the run, in which it moves by {math.sqrt(curve[-1]):.2g} Å"
             )
             yield Refusal(("diffusion", symbol), why, longer=4)
             return
