@@ -38,7 +38,9 @@ SETTLING = 2000  # steps
 
 
 def reference_of(name):
-    return {"calculator": CASES[name][1], "level": name} if name in CASES else "xtb"
+    if name not in CASES:
+        return Reference.named("xtb")
+    return Reference.parse({"calculator": CASES[name][1], "level": name})
 
 
 def start_of(name):
@@ -46,7 +48,7 @@ def start_of(name):
         atoms = CASES[name][0].copy() if name in CASES else molecule("CH3OH")
         if name in CASES:
             atoms.set_cell(1.03 * atoms.cell, scale_atoms=True)
-            atoms.calc = Reference.parse(reference_of(name)).build()
+            atoms.calc = reference_of(name).build()
             melting = DynamicsSettings(steps=400, temperature=3000, timestep=4)
             [*Dynamics(atoms, melting, 0).steps()]
             atoms.set_momenta(None)
@@ -58,7 +60,7 @@ def own_dynamics(name):
     """No model takes part."""
     if not (path := HOME / f"{name}-own.json").exists():
         atoms, settings = ase.io.read(start_of(name)), DynamicsSettings(**DYNAMICS[name])
-        atoms.calc = Reference.parse(reference_of(name)).build()
+        atoms.calc = reference_of(name).build()
         steps = islice(Dynamics(atoms, settings, 1).steps(), SETTLING, settings.steps, INTERVAL)
         frames = (
             Snapshot(

@@ -29,7 +29,8 @@ _LATTICE_STEPS, _SAME_STRAIN, _SAME_PLACE = 10, 1e-4, 1e-3  # the last in Å
 # a primitive cell's stress changes by this many eV/Å³.
 _SAME_ENERGY, _SAME_ENERGY_PER_ATOM, _SAME_STRESS = 0.002, 1e-4, 3e-5
 _MOST_STRUCTURES = 24  # of the largest size: what the reference gives for one study
-# Where the two differ, the study's small cells are labelled again, disturbed by this much.
+# Where the two differ, the study's small cells and one large one are labelled again, disturbed by
+# this much. Force constants of long range show in no small cell.
 _SMALL, _RATTLE, _STRAIN = 16, 0.04, 0.01
 
 
@@ -148,19 +149,20 @@ class Validation:
         return {}
 
     def _judged(self, theirs: Outcome) -> dict[str, Any]:
-        modelled, differing, small = self.modelled, [], dict[str, Atoms]()
+        modelled, differing, again = self.modelled, [], dict[str, Atoms]()
         self._ours = ours = modelled.outcome(theirs.crystal, self._survey.given(theirs.findings))
         search = modelled.search(builders_of(theirs.studies))
         moved = {k: search[k] for k, old in theirs.results.items() if _has_moved(search, k, old)}
         for study in theirs.studies:
             differing += (names := theirs.differences(study.name, ours))
             own = {name: theirs.results[name] for name in study.structures if names}
-            small |= {name: atoms for name, atoms in own.items() if len(atoms) <= _SMALL}
+            large = [name for name, atoms in own.items() if len(atoms) > _SMALL]
+            again |= {name: atoms for name, atoms in own.items() if name not in large[1:]}
         random = np.random.default_rng([self._settings.seed, self._task.reference_calls])
         parts = [f"differs on {', '.join(differing)}"] * bool(differing)
         parts += [f"has moved {', '.join(moved)}"] * bool(moved)
         log.info("The model %s", " and ".join(parts) or "agrees with the reference")
-        neighbours = [_disturbed(atoms, random) for atoms in small.values()]
+        neighbours = [_disturbed(atoms, random) for atoms in again.values()]
         return {"differing": differing, "moved": moved, "neighbours": neighbours}
 
 
