@@ -134,20 +134,20 @@ def melt(name):
 
 
 def few_labels():
-    """Three frames of the melt; and twelve of a melt of eight atoms, which hold half as many."""
+    """Three frames of the melt; and twelve of a cell of eight atoms, which hold half as many."""
     (small := bulk("Cu", a=3.85) * 2).calc = Reference.named("emt").build()
-    melting = Dynamics(small, DynamicsSettings(steps=1200, temperature=2500, timestep=4), 0)
+    melting = Dynamics(small, DynamicsSettings(**DYNAMICS["copper"] | {"steps": 2400}), 0)
     sets = {
         "three": [
             each.copy() for each in ase.io.read(HOME / "copper/trajectory.xyz", "100:400:100")
         ],
-        "small": [small.copy() for _ in islice(melting.steps(), 100, None, 100)],
+        "small": [small.copy() for _ in islice(melting.steps(), 200, None, 200)],
     }
     for name, frames in sets.items():
         if not (model := HOME / f"{name}.nnp").exists():
             ase.io.write(unlabelled := HOME / f"{name}-frames.xyz", frames)
             nnp_uq.label(unlabelled, labels := HOME / f"{name}.db", "emt")
-            nnp_uq.train(labels, model, steps=600)
+            nnp_uq.train(labels, model, steps=200 * len(frames))
         folder = run(name, "copper", model=model, steps=10_000, allow_extrapolation=True)
         try:
             compare(analysed(folder, models=4), own_dynamics("copper"))

@@ -103,6 +103,7 @@ def _shell_end(curve: np.ndarray, errors: np.ndarray) -> int | None:
         return None
     between = smooth[peaks[0] : peaks[1] if len(peaks) > 1 else None]
     lowest = np.flatnonzero(between == between.min())
-    if (end := int(peaks[0] + lowest[len(lowest) // 2])) == len(curve) - 1:
+    middle = len(lowest) // 2 if len(peaks) > 1 else 0  # of an empty stretch
+    if (end := int(peaks[0] + lowest[middle])) == len(curve) - 1:
         return None
     return end
