@@ -43,8 +43,9 @@ def vacancy():
 
 
 PYSCF = {"calculator": "nnp_uq.calculators.PySCFCalculator"}
-PYSCF["arguments"] = {"xc": "pbe", "basis": "6-31g", "grid_level": 1, "conv_tol": 1e-6}
-PYSCF["arguments"]["auxbasis"] = "weigend"
+# Without d functions, waters share their protons. Smearing spares each call a test of its spins.
+PYSCF["arguments"] = {"xc": "pbe", "basis": "6-31g*", "grid_level": 1, "conv_tol": 1e-6}
+PYSCF["arguments"] |= {"auxbasis": "weigend", "smearing": 0.05}
 ESPRESSO = {"calculator": "ase.calculators.espresso.Espresso"}
 ESPRESSO["arguments"] = {
     "profile": {"command": "pw.x", "pseudo_dir": "$CONDA_PREFIX/share/sssp/efficiency"},
@@ -59,7 +60,7 @@ RUNS = {
     "methanol": (
         methanol,
         {"reference": PYSCF, "teacher": "xtb", "region_atoms": 48, "steps": 1000}
-        | {"timestep": 0.5, "temperature": 300, "tolerance": 1.0},
+        | {"timestep": 0.5, "temperature": 300, "damping": 25, "tolerance": 0.75},
         66,
     ),
     "vacancy": (
@@ -69,11 +70,8 @@ RUNS = {
         60,
     ),
 }
-# Regions so small do not reach these tolerances. Each run spends a budget on one, and is resumed.
-FIRST = {
-    "methanol": {"tolerance": 0.5, "max_calls": 33},
-    "vacancy": {"tolerance": 0.25, "max_calls": 49},
-}
+# Cells so small do not reach this tolerance. The run spends a budget on it, and is resumed.
+FIRST = {"vacancy": {"tolerance": 0.25, "max_calls": 49}}
 AUDITED = 3
 
 
@@ -82,7 +80,7 @@ def main(name):
     if not (start := CACHE / f"real-{name}.xyz").exists():
         ase.io.write(start, build())
     folder = CACHE / f"real-{name}"
-    if not folder.exists():
+    if name in FIRST and not folder.exists():
         nnp_uq.run_md(folder, structure=start, **settings | FIRST[name])
     summary = nnp_uq.run_md(folder, structure=start, **settings)
     assert summary.status == "finished", summary.reason
