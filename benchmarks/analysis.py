@@ -31,7 +31,7 @@ NPT = {"timestep": 4, "integrator": "npt", "pressure": 0, "steps": 20_000}
 DYNAMICS = {
     "copper": NPT | {"temperature": 1600},
     "NaCl": NPT | {"temperature": 1300},
-    "methanol": {"temperature": 300, "timestep": 0.5, "friction": 0.002, "steps": 300_000},
+    "methanol": {"temperature": 300, "timestep": 0.5, "friction": 0.002, "steps": 600_000},
 }
 INTERVAL = 5
 SETTLING = 2000  # steps
