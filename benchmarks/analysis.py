@@ -134,8 +134,8 @@ def melt(name):
 
 
 def few_labels():
-    """Three frames of the melt; and twelve of a cell of eight atoms, which hold half as many."""
-    (small := bulk("Cu", a=3.85) * 2).calc = Reference.named("emt").build()
+    """Three frames of the melt; and twelve of a cell of 18 atoms."""
+    (small := bulk("Cu", a=3.85) * (3, 3, 2)).calc = Reference.named("emt").build()
     melting = Dynamics(small, DynamicsSettings(**DYNAMICS["copper"] | {"steps": 2400}), 0)
     sets = {
         "three": [
