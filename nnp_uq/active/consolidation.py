@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Container
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from nnp_uq.backends.hardware import choose_device
 from nnp_uq.backends.programs import BackendName
 from nnp_uq.data.frames import Frame, elements_of
 from nnp_uq.data.rows import fingerprint
-from nnp_uq.model.architecture import Architecture, for_all_lengths
+from nnp_uq.model.architecture import Architecture, finer
 from nnp_uq.model.model import History, Model
 from nnp_uq.model.offsets import Offsets
 from nnp_uq.training.checkpoint import Position
@@ -27,17 +28,23 @@ from nnp_uq.training.trainer import new_potential
 
 _UPDATES = 50  # that it has the steps of, from new weights
 _LATER_STEPS, _LATER_RATE = 0.5, 0.3  # shares of those, and of the rate, for weights that are good
-_EMPHASIS, _EMPHASISED_ATOMS = (
-    3,
-    64,
-)  # A frame is repeated so often, and to so many atoms, at least.
-# A crystal's numbers are differences of energies and stresses.
-_WEIGHTS = {"energy_weight": 2.0, "stress_weight": 1.0}
+_EMPHASIS = 3
+# A crystal's numbers are differences of energies and stresses, mostly of small cells. These weights
+# cost the forces a third of their accuracy, so they are for a model that has missed those numbers.
+_FINE_WEIGHTS, _FINE_ATOMS = {"energy_weight": 2.0, "stress_weight": 1.0}, 64
+
+
+class Emphasis(NamedTuple):
+    geometries: Container[str] = ()
+    is_fine: bool = False  # They are to be fitted closely, at some cost to all else.
+
+    def repeats(self, frame: Frame) -> int:
+        return max(_EMPHASIS, self.is_fine * _FINE_ATOMS // len(frame))
 
 
 def consolidated(
     model: Model,
-    emphasised: Container[str],
+    emphasis: Emphasis,
     learning: LearningSettings,
     seed: int,
     hardware: tuple[BackendName, str],
@@ -46,13 +53,14 @@ def consolidated(
     """The first starts from new weights, so that the frames which it holds out are new to it."""
     settings = TrainSettings(
         steps=_UPDATES * learning.steps, seed=seed, backend=hardware[0], device=hardware[1]
-    ).model_copy(update=_WEIGHTS)
-    special = [frame for frame in model.replay if fingerprint(frame.atoms) in emphasised]
+    ).model_copy(update=_FINE_WEIGHTS if emphasis.is_fine else {})
+    special = [frame for frame in model.replay if fingerprint(frame.atoms) in emphasis.geometries]
     held_out = model.held_out or hold_out([f for f in model.replay if f not in special], 0.05)[1]
     training = [frame for frame in model.replay if frame not in held_out]
     history = model.history.model_copy(update={"updates": 0, "rejected_updates": 0})
     start = replace(model, wall=None, spacing=None, history=history)
-    if model.held_out or model.history.is_fine_tuned or not held_out:
+    shape = finer(model.shape) if emphasis.is_fine and model.base is None else model.shape
+    if (model.held_out and shape == model.shape) or model.history.is_fine_tuned or not held_out:
         later = {
             "steps": _LATER_STEPS * _UPDATES * learning.steps,
             "rate": _LATER_RATE * settings.rate,
@@ -63,9 +71,9 @@ def consolidated(
         job = Job(start, training, held_out, () if model.held_out else model.trials, model.wall)
     else:
         job = Job(start, training, held_out, (), model.wall)
-        job = _from_new_weights(job, for_all_lengths(model.shape), model.base, settings)
-    repeats = [max(_EMPHASIS, _EMPHASISED_ATOMS // len(frame)) - 1 for frame in special]
-    repeated = [frame for frame, count in zip(special, repeats, strict=True) for _ in range(count)]
+        job = _from_new_weights(job, shape, model.base, settings)
+    most = max(map(emphasis.repeats, special), default=0)
+    repeated = [f for turn in range(1, most) for f in special if turn < emphasis.repeats(f)]
     return _trained(job, repeated, settings, learning, check_time)
 
 

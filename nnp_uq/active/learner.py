@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from nnp_uq.active.consolidation import consolidated
+from nnp_uq.active.consolidation import Emphasis, consolidated
 from nnp_uq.active.fine_tuning import better_fine_tuned
 from nnp_uq.active.first_labels import FIRST_LABELS
 from nnp_uq.active.settings import LearningSettings
@@ -237,11 +237,11 @@ class Learner:
             if model := better_fine_tuned(self.model, labels, self.settings, self.seed, hardware):
                 self._keep(model)
 
-    def consolidate(self, emphasised: Container[str], check_time: Callable[[], None]) -> None:
-        """Train for long on all that the model has learned, most on the geometries named."""
+    def consolidate(self, emphasis: Emphasis, check_time: Callable[[], None]) -> None:
+        """Train for long on all that the model has learned."""
         assert self.model is not None and self.settings is not None
         with self.held(), self._timed():
-            job = self.model, emphasised, self.settings, self.seed, self._options[:2]
+            job = self.model, emphasis, self.settings, self.seed, self._options[:2]
             self._keep(consolidated(*job, check_time))
             self._updater = None
 

@@ -7,7 +7,7 @@ file follow each other.
 import logging
 import math
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import NamedTuple, cast
 
@@ -15,6 +15,7 @@ from ase import Atoms
 
 from nnp_uq.active.beginning import start_from_nothing, taught_first_labels
 from nnp_uq.active.checks import lot
+from nnp_uq.active.consolidation import Emphasis
 from nnp_uq.active.fidelity import Fidelity
 from nnp_uq.active.fine_tuning import is_contest_due
 from nnp_uq.active.policy import Decision
@@ -135,13 +136,13 @@ class Loop:
         """Bring the model level with the store, within that time."""
         self._learn(self.reference, time.monotonic() + seconds)
 
-    def consolidate(self, emphasised: Container[str], check_time: Callable[[], None]) -> None:
+    def consolidate(self, emphasis: Emphasis, check_time: Callable[[], None]) -> None:
         """Learn, and then train for long. Updates fit forces well enough, but not properties."""
         self.learn()
         if self.teacher is not None and self.teacher.model and not self.teacher.model.held_out:
-            self.teacher.learner.consolidate(emphasised, check_time)
+            self.teacher.learner.consolidate(emphasis, check_time)
             self._take_base()
-        self.reference.learner.consolidate(emphasised, check_time)
+        self.reference.learner.consolidate(emphasis, check_time)
 
     def _learn(self, fidelity: Fidelity, deadline: float = math.inf) -> None:
         with fidelity.learner.held(deadline):

@@ -28,6 +28,7 @@ _PROTOTYPES: dict[str, tuple[int, float, list[tuple[int, tuple[float, ...]]]]] =
     "rutile": (136, 0.65, [(1, _ORIGIN), (0, (0.305, 0.305, 0))]),
     "L10": (123, math.sqrt(2), [(0, _ORIGIN), (1, _MIDDLE)]),
     "L12": (221, 1, [(1, _ORIGIN), (0, (0, 0.5, 0.5))]),
+    "D019": (194, math.sqrt(2 / 3), [(1, (*_THIRDS, 0.25)), (0, (5 / 6, 2 / 3, 0.25))]),
     "D03": (225, 1, [(1, _ORIGIN), (0, _MIDDLE), (0, _QUARTER)]),
 }
 # The element with more atoms comes first.
@@ -39,7 +40,7 @@ BY_FORMULA: dict[tuple[int, ...], tuple[str, ...]] = {
 # Of an alloy.
 ORDERINGS: dict[tuple[int, ...], tuple[str, ...]] = {
     (1, 1): ("L10", "CsCl"),
-    (3, 1): ("L12", "D03"),
+    (3, 1): ("L12", "D03", "D019"),
 }
 
 

@@ -15,7 +15,7 @@ class Architecture(Settings):
     degrees: tuple[Degree, ...] = Field((3, 2), min_length=1, max_length=4)
     message_degree: int = Field(2, ge=0, le=3)
     hidden: int = Field(64, ge=2, le=1024)
-    # More functions fit dynamics no better, and wiggle at lengths that training did not show.
+    # More functions seldom fit better, and wiggle at lengths that training did not show.
     radial_basis: int = Field(5, ge=2, le=64)
     radial_hidden: int = Field(16, ge=2, le=256)
     # The repulsive core's range, in sums of covalent radii: short of any distance in a liquid.
@@ -34,8 +34,8 @@ PRESETS: dict[str, Architecture] = {
 }
 
 
-def for_all_lengths(shape: Architecture) -> Architecture:
-    """Varied cells leave no length unseen, and a crystal's curvature needs the finer functions."""
+def finer(shape: Architecture) -> Architecture:
+    """With the radial functions that a covalent crystal's curvature can need."""
     basis, hidden = max(shape.radial_basis, 16), max(shape.radial_hidden, 32)
     return shape.model_copy(update={"radial_basis": basis, "radial_hidden": hidden})
 

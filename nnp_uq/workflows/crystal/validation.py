@@ -10,6 +10,7 @@ from ase import Atoms
 from ase.calculators.calculator import Calculator
 
 from nnp_uq.active.breadth import Breadth
+from nnp_uq.active.consolidation import Emphasis
 from nnp_uq.calculators.network import ModelCalculator
 from nnp_uq.crystals.search import Search, is_lost, with_results
 from nnp_uq.crystals.study import Study
@@ -28,6 +29,7 @@ _LATTICE_STEPS, _SAME_STRAIN, _SAME_PLACE = 10, 1e-4, 1e-3  # the last in Å
 # The model has moved a structure if it gains this many eV, and so many more for each atom; or if
 # a primitive cell's stress changes by this many eV/Å³.
 _SAME_ENERGY, _SAME_ENERGY_PER_ATOM, _SAME_STRESS = 0.002, 1e-4, 3e-5
+_PLAIN_ROUNDS = 2  # If these do not bring agreement, the fit is at fault rather than the labels.
 _MOST_STRUCTURES = 24  # of the largest size: what the reference gives for one study
 # Where the two differ, the study's small cells and one large one are labelled again, disturbed by
 # this much. Force constants of long range show in no small cell.
@@ -104,7 +106,7 @@ class Validation:
         for number in range(1, self._settings.rounds + 1):
             theirs = self._of_reference(crystal, moved, number)
             if self._settings.learn:
-                self._task.kept(f"round-{number}-learned", partial(self._learn, theirs))
+                self._task.kept(f"round-{number}-learned", partial(self._learn, theirs, number))
             verdict = self._task.kept(f"round-{number}-judged", partial(self._judged, theirs))
             is_open = len(verdict["differing"]) or verdict["moved"]
             if not (is_open and self._settings.learn) or number == self._settings.rounds:
@@ -142,10 +144,12 @@ class Validation:
         pairs = zip(structures, labels, strict=True)
         return [with_results(atoms, label.frame.results()) for atoms, label in pairs]
 
-    def _learn(self, theirs: Outcome) -> dict[str, Any]:
+    def _learn(self, theirs: Outcome, number: int) -> dict[str, Any]:
         log.info("Training on all %d labels", self._loop.reference.source.index.rows)
         names, self._ours = {*map(fingerprint, theirs.results.values())}, None
-        self._loop.consolidate(names, self._task.limits.check_time)
+        # A given model knows more than the labels that it carries, and must keep its weights.
+        is_fine = number > _PLAIN_ROUNDS and self._settings.model is None
+        self._loop.consolidate(Emphasis(names, is_fine), self._task.limits.check_time)
         return {}
 
     def _judged(self, theirs: Outcome) -> dict[str, Any]:

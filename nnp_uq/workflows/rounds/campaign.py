@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ase import Atoms
 
 from nnp_uq.active.breadth import Breadth
+from nnp_uq.active.consolidation import Emphasis
 from nnp_uq.active.loop import Loop
 from nnp_uq.active.vetting import Absurd
 from nnp_uq.data.frames import Frame, naming
@@ -96,7 +97,7 @@ class Campaign(Run[LearnSettings, CampaignSummary]):
             last_round = time.monotonic() - begun
         if self.breadth and self.record.consolidated < (rows := self.source.index.rows):
             self.progress(Progress(self.record.next_number - 1, "training", 0, 1))
-            self.loop.consolidate((), self.limits.check_time)
+            self.loop.consolidate(Emphasis(), self.limits.check_time)
             self.record.consolidated = rows
         return reason
 
