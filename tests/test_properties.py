@@ -13,6 +13,7 @@ import nnp_uq
 from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError
+from nnp_uq.model.file import load_model
 from tests.browser import chromium, opened
 from tests.systems import Cheap, alloy
 
@@ -128,6 +129,16 @@ def test_a_teacher_labels_more_cells_than_the_reference(tmp_path):
     summary = copper(tmp_path, teacher=Cheap(), only=["lattice"], varied_cells=20)
     assert summary.teacher_calls > summary.reference_calls
     assert summary.properties["a"]["model"] == pytest.approx(3.5896, rel=3e-3)
+
+
+@pytest.mark.slow
+def test_a_model_that_still_differs_after_two_rounds_gets_a_finer_network(tmp_path):
+    settings = {"only": ["lattice", "phonons"], "varied_cells": 24, "learning": {"steps": 8}}
+    for rounds, functions in ((2, 5), (3, 16)):
+        assert copper(tmp_path, rounds=rounds, **settings).status == "finished"
+        assert load_model(tmp_path / "model.nnp").shape.radial_basis == functions
+    large = [each for each in LabelStore(tmp_path / "labels.db").frames() if len(each) == 27]
+    assert sum(np.abs(each.forces).mean() > 0.1 for each in large) == 2  # the disturbed ones
 
 
 @pytest.mark.slow
