@@ -1,6 +1,5 @@
 """A model that learns from labels, and whose file always says how far it has come."""
 
-import hashlib
 import logging
 import math
 import time
@@ -15,6 +14,7 @@ import numpy as np
 from nnp_uq.active.consolidation import Emphasis, consolidated
 from nnp_uq.active.fine_tuning import better_fine_tuned
 from nnp_uq.active.first_labels import FIRST_LABELS
+from nnp_uq.active.model_file import SharedModelFile
 from nnp_uq.active.settings import LearningSettings
 from nnp_uq.active.untrained import untrained_model
 from nnp_uq.active.update import Updater, trusting
@@ -29,17 +29,15 @@ from nnp_uq.data.records import Label, Region
 from nnp_uq.data.rows import identity
 from nnp_uq.data.store import LabelStore, fingerprint
 from nnp_uq.errors import InputError
-from nnp_uq.files import PathLike, check_output, exclusive
+from nnp_uq.files import PathLike, check_output
 from nnp_uq.model.coulomb import LongRange
-from nnp_uq.model.file import load_model, save_model
+from nnp_uq.model.file import load_model
 from nnp_uq.model.model import Model
 from nnp_uq.reference.levels import needs_test
 from nnp_uq.training.alignment import Relabel
 from nnp_uq.training.long_range import for_run
 
 log = logging.getLogger(__name__)
-
-_NOTHING = "nothing"
 
 
 class Options(NamedTuple):
@@ -76,16 +74,16 @@ class Learner:
         self._updater: Updater | None = None
         self._imports, self._extra = imports, list[Frame]()
         self._long_range: LongRange = long_range
-        self.may_lack_calibration, self._stamp = source is not None, self._stamp_now()
+        self.may_lack_calibration = source is not None
         model = None if source is None else load_model(source)
         model = model and (model.base if is_base else model)
         self.base = None if model is None else model.base
         self._weights = None if start_from is None else load_model(start_from)
         if self._weights is not None:
             self._weights = self._weights.base or self._weights
-        self._ancestor = _NOTHING if (parent := source or start_from) is None else _digest(parent)
+        self._file = SharedModelFile(output, source or start_from)
         if model is not None and source == output:  # It is opened again, to be mended.
-            self._ancestor = model.history.ancestor or self._ancestor
+            self._file.ancestor = model.history.ancestor or self._file.ancestor
         if (model := self._descendant() or model) is not None:
             model = for_run(model, long_range, learns=settings is not None)
             self.evaluator = Evaluator(model, *options)
@@ -115,7 +113,7 @@ class Learner:
     @property
     def is_outdated(self) -> bool:
         """Whether another has saved the model since this one did."""
-        return self.settings is not None and self._stamp != self._stamp_now()
+        return self.settings is not None and self._file.has_changed
 
     @contextmanager
     def held(self, deadline: float = math.inf) -> Iterator[None]:
@@ -123,12 +121,13 @@ class Learner:
         if self._is_held or self.settings is None:
             yield
             return
-        with exclusive(self.output.with_name(f".{self.output.name}.lock"), self.output, wait=True):
+        with self._file.locked():
             if self.is_outdated and (saved := self._descendant()) is not None:
                 self._use(saved)
                 if self._updater is not None:
                     self._updater.adopt(saved)
-            self._stamp, self._is_held, self._deadline = self._stamp_now(), True, deadline
+            self._file.mark_read()
+            self._is_held, self._deadline = True, deadline
             try:
                 yield
             finally:
@@ -286,10 +285,7 @@ class Learner:
         self.seconds += self.last_seconds
 
     def _keep(self, model: Model) -> None:
-        history = model.history.model_copy(update={"ancestor": self._ancestor})
-        save_model(model := replace(model, history=history), self.output)
-        self._use(model)
-        self._stamp = self._stamp_now()
+        self._use(self._file.save(model))
 
     def _use(self, model: Model) -> None:
         if self.model and self.model.base and model.base is None:  # It has been fine-tuned.
@@ -301,29 +297,11 @@ class Learner:
         else:
             self.evaluator.use(model)
 
-    def _stamp_now(self) -> object:
-        try:
-            status = self.output.stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
-
     def _descendant(self) -> Model | None:
-        """What an earlier run, or another client, has made of the same input model."""
-        if not self.output.exists():
-            return None
-        saved = load_model(self.output)
-        if saved.history.ancestor == self._ancestor:
-            if self.evaluator is None:
-                log.info("Going on from %s", self.output)
-            return saved
-        if self.settings is not None and _digest(self.output) != self._ancestor:
-            raise InputError(f"{self.output} holds another model: choose another output")
-        return None
-
-
-def _digest(path: PathLike) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+        saved = self._file.descendant(will_write=self.settings is not None)
+        if saved is not None and self.evaluator is None:
+            log.info("Going on from %s", self.output)
+        return saved
 
 
 def _result(frame: Frame) -> tuple[str, float | None, bytes]:

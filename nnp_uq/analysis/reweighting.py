@@ -23,7 +23,6 @@ def why_no_shift(gaps: np.ndarray, kt: float | None) -> str | None:
 def shift(values: np.ndarray, gaps: np.ndarray, kt: float, changes: Any = 0.0) -> tuple[Any, Any]:
     """And its error. `changes` is what the reference makes of each value at the same structure."""
     count = len(gaps)
-    terms = changes - ((values - values.mean(0)).T * (gaps - gaps.mean())).T / kt * count / (
-        count - 1
-    )
+    products = ((values - values.mean(0)).T * (gaps - gaps.mean())).T * count / (count - 1)
+    terms = changes - products / kt
     return terms.mean(0), terms.std(0, ddof=1) / math.sqrt(count)
