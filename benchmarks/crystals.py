@@ -57,7 +57,7 @@ def worst_errors(folder, table):
             for k, r in table.items()
             if any(k == n or (n[-1] == "_" and k.startswith(n)) for n in names)
         ]
-        yield group, max(abs(row["model"] / row["value"] - 1) for row in own)
+        yield group, max(abs((row["model"] or np.inf) / row["value"] - 1) for row in own)
     rows = np.genfromtxt(folder / "dispersion.csv", delimiter=",", skip_header=1)[:, 3:]
     theirs, ours = np.split(rows, 2)
     yield "phonons", np.abs(ours / theirs - 1)[theirs > 0.1 * theirs.max()].max()

@@ -132,13 +132,13 @@ def test_a_teacher_labels_more_cells_than_the_reference(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_model_that_still_differs_after_two_rounds_gets_a_finer_network(tmp_path):
+def test_a_model_that_misses_many_numbers_gets_a_finer_network(tmp_path):
     settings = {"only": ["lattice", "phonons"], "varied_cells": 24, "learning": {"steps": 8}}
-    for rounds, functions in ((2, 5), (3, 16)):
+    for rounds, functions in ((1, 5), (2, 16)):
         assert copper(tmp_path, rounds=rounds, **settings).status == "finished"
         assert load_model(tmp_path / "model.nnp").shape.radial_basis == functions
     large = [each for each in LabelStore(tmp_path / "labels.db").frames() if len(each) == 27]
-    assert sum(np.abs(each.forces).mean() > 0.1 for each in large) == 2  # the disturbed ones
+    assert sum(np.abs(each.forces).mean() > 0.1 for each in large) == 1  # the disturbed one
 
 
 @pytest.mark.slow

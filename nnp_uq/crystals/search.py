@@ -80,14 +80,18 @@ class Search:
         return _marked(atoms, farthest(moving.get_forces()) > _SETTLED)
 
     def saddle(self, start: Atoms, end: Atoms) -> Atoms:
-        """The top of a climbing band."""
-        images = [bare(start) for _ in range(_IMAGES + 1)] + [bare(end)]
+        """The top of a climbing band. On a winding path, a coarse one does not settle."""
+        top = self._top(start, end, _IMAGES)
+        return self._top(start, end, 2 * _IMAGES + 1) if is_lost(top) else top
+
+    def _top(self, start: Atoms, end: Atoms, count: int) -> Atoms:
+        images = [bare(start) for _ in range(count + 1)] + [bare(end)]
         band = NEB(
             images, k=1.0, climb=True, method="improvedtangent", allow_shared_calculator=True
         )
         band.interpolate()
         for index, image in enumerate(images):
-            image.rattle(_NUDGE * (0 < index <= _IMAGES), seed=0)
+            image.rattle(_NUDGE * (0 < index <= count), seed=0)
             image.calc = self.calculator
         for _ in FIRE(band, logfile=None).irun(_FMAX_OF_BANDS, _BAND_STEPS):
             if not self._trusted():

@@ -29,7 +29,7 @@ _LATTICE_STEPS, _SAME_STRAIN, _SAME_PLACE = 10, 1e-4, 1e-3  # the last in Å
 # The model has moved a structure if it gains this many eV, and so many more for each atom; or if
 # a primitive cell's stress changes by this many eV/Å³.
 _SAME_ENERGY, _SAME_ENERGY_PER_ATOM, _SAME_STRESS = 0.002, 1e-4, 3e-5
-_PLAIN_ROUNDS = 2  # If these do not bring agreement, the fit is at fault rather than the labels.
+_UNDERFITTED = 0.2  # A model that misses this share of the numbers lacks resolution, not labels.
 _MOST_STRUCTURES = 24  # of the largest size: what the reference gives for one study
 # Where the two differ, the study's small cells and one large one are labelled again, disturbed by
 # this much. Force constants of long range show in no small cell.
@@ -102,16 +102,21 @@ class Validation:
 
     def agreed(self, crystal: Crystal) -> tuple[Outcome, Outcome, list[str]]:
         """The reference's, the model's, and the structures that the model has moved since."""
-        moved: dict[str, Atoms] = {}
+        moved, is_fine = dict[str, Atoms](), False
         for number in range(1, self._settings.rounds + 1):
             theirs = self._of_reference(crystal, moved, number)
             if self._settings.learn:
-                self._task.kept(f"round-{number}-learned", partial(self._learn, theirs, number))
+                self._task.kept(f"round-{number}-learned", partial(self._learn, theirs, is_fine))
             verdict = self._task.kept(f"round-{number}-judged", partial(self._judged, theirs))
             is_open = len(verdict["differing"]) or verdict["moved"]
             if not (is_open and self._settings.learn) or number == self._settings.rounds:
                 break
             moved |= verdict["moved"]
+            # A given model knows more than the labels that it carries, and must keep its weights.
+            numbers = sum(len(each.values) for each in theirs.findings.values())
+            is_fine |= (
+                not self._settings.model and len(verdict["differing"]) > _UNDERFITTED * numbers
+            )
             self._labelled(verdict["neighbours"], number)
         # The charges that split the reference's LO from TO are those of the model as it is now.
         theirs = self._of_reference(crystal, moved, number)
@@ -144,11 +149,9 @@ class Validation:
         pairs = zip(structures, labels, strict=True)
         return [with_results(atoms, label.frame.results()) for atoms, label in pairs]
 
-    def _learn(self, theirs: Outcome, number: int) -> dict[str, Any]:
+    def _learn(self, theirs: Outcome, is_fine: bool) -> dict[str, Any]:
         log.info("Training on all %d labels", self._loop.reference.source.index.rows)
         names, self._ours = {*map(fingerprint, theirs.results.values())}, None
-        # A given model knows more than the labels that it carries, and must keep its weights.
-        is_fine = number > _PLAIN_ROUNDS and self._settings.model is None
         self._loop.consolidate(Emphasis(names, is_fine), self._task.limits.check_time)
         return {}
 
