@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from nnp_uq.crystals.contacts import Contacts
 from nnp_uq.crystals.phonons import born_charges, splitting
 from nnp_uq.crystals.prototypes import prototype
-from nnp_uq.crystals.search import Search
+from nnp_uq.crystals.search import Search, is_lost
 from nnp_uq.crystals.survey import Survey, builders_of, findings_of, instabilities
 from nnp_uq.crystals.symmetry import Crystal, strained
 from nnp_uq.crystals.varied import KINDS, VariedCells
@@ -174,3 +174,15 @@ def test_an_alloys_varied_cells_span_its_compositions():
     cells = VariedCells(Crystal.of(ORDERED), np.random.default_rng(0))
     shares = [np.mean(cells.draw("dense").numbers == 79) for _ in range(40)]
     assert set(np.round(np.multiply(shares, 3))) == {0, 1, 2, 3}
+
+
+def test_a_band_that_does_not_settle_is_finished_by_a_dimer(monkeypatch):
+    box = bulk("Cu", a=3.59) * 3
+    start, end = box[1:], box[1:]
+    end.positions[0] = box.positions[0]
+    search = Search(EMT(), {})
+    ends = search.minimum(start), search.minimum(end)
+    barrier = search.energy(search.saddle(*ends))
+    monkeypatch.setattr(FIRE, "irun", lambda *arguments: ())
+    top = search.saddle(*ends)
+    assert not is_lost(top) and search.energy(top) == pytest.approx(barrier, abs=0.002)

@@ -8,7 +8,7 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixSymmetry
 from ase.filters import FrechetCellFilter
-from ase.mep import NEB
+from ase.mep import NEB, DimerControl, MinModeAtoms, MinModeTranslate
 from ase.optimize import FIRE
 
 from nnp_uq.crystals.symmetry import bare
@@ -80,24 +80,30 @@ class Search:
         return _marked(atoms, farthest(moving.get_forces()) > _SETTLED)
 
     def saddle(self, start: Atoms, end: Atoms) -> Atoms:
-        """The top of a climbing band. On a winding path, a coarse one does not settle."""
-        top = self._top(start, end, _IMAGES)
-        return self._top(start, end, 2 * _IMAGES + 1) if is_lost(top) else top
-
-    def _top(self, start: Atoms, end: Atoms, count: int) -> Atoms:
-        images = [bare(start) for _ in range(count + 1)] + [bare(end)]
+        """The top of a climbing band."""
+        images = [bare(start) for _ in range(_IMAGES + 1)] + [bare(end)]
         band = NEB(
             images, k=1.0, climb=True, method="improvedtangent", allow_shared_calculator=True
         )
         band.interpolate()
         for index, image in enumerate(images):
-            image.rattle(_NUDGE * (0 < index <= count), seed=0)
+            image.rattle(_NUDGE * (0 < index <= _IMAGES), seed=0)
             image.calc = self.calculator
         for _ in FIRE(band, logfile=None).irun(_FMAX_OF_BANDS, _BAND_STEPS):
             if not self._trusted():
                 break
-        top = images[1 + int(np.argmax([each.get_potential_energy() for each in images[1:-1]]))]
+        place = 1 + int(np.argmax([each.get_potential_energy() for each in images[1:-1]]))
+        if farthest((top := images[place]).get_forces()) > _SETTLED and self._trusted():
+            self._climb(top, images[place + 1].positions - images[place - 1].positions)
         return _marked(top, farthest(top.get_forces()) > _SETTLED)
+
+    def _climb(self, atoms: Atoms, direction: np.ndarray) -> None:
+        """By the dimer method. Where the path bends at its top, the band's tangent misleads."""
+        control = DimerControl(logfile=None, eigenmode_logfile=None)
+        dimer = MinModeAtoms(atoms, control, [direction / np.linalg.norm(direction)], 0)
+        for _ in MinModeTranslate(dimer, logfile=None).irun(_FMAX_OF_BANDS, _BAND_STEPS):
+            if not self._trusted():
+                break
 
 
 def _marked(atoms: Atoms, has_failed: bool) -> Atoms:
