@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import ase.io
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from nnp_uq.calculators import NNPCalculator
 from nnp_uq.data.frames import Frame
 from nnp_uq.data.store import LabelStore
 from nnp_uq.errors import InputError, ReferenceFailed
-from nnp_uq.model.file import load_model
+from nnp_uq.model.file import load_model, save_model
 from nnp_uq.reference.asking import ask
 from nnp_uq.reference.sanity import Expectation, objection
 from tests.runs import column, faulty
@@ -127,6 +129,16 @@ def test_an_excluded_label_is_kept_and_the_model_mended(adaptive, cli, tmp_path)
     with pytest.raises(InputError, match="no row 99"):
         nnp_uq.exclude(calculator.labels, [1, 99])
     assert set(standings(calculator.labels)) == {"good"}
+
+
+def test_an_excluded_label_no_longer_calibrates_the_model_that_held_it_out(adaptive):
+    calculator = adaptive(None, learning={"steps": 5})
+    calculator.get_forces(FAMILIAR)
+    model = load_model(calculator.output)
+    held = replace(model, replay=model.replay[2:], held_out=model.replay[:2])
+    save_model(held, calculator.output)
+    nnp_uq.exclude(calculator.labels, [1])
+    assert [f.energy for f in load_model(calculator.output).held_out] == [model.replay[1].energy]
 
 
 def test_an_excluded_geometry_is_computed_anew(adaptive):

@@ -249,8 +249,9 @@ class Learner:
         if (model := self.model) is None:
             return
         withdrawn = {_result(store.get(row).frame) for row in store.withdrawn()}
-        wrong = [frame for frame in model.replay if withdrawn and _result(frame) in withdrawn]
-        if wrong and len(wrong) == len(model.replay):  # All that it knew is gone.
+        known = [*model.replay, *model.held_out]
+        wrong = [frame for frame in known if withdrawn and _result(frame) in withdrawn]
+        if model.replay and all(frame in wrong for frame in model.replay):  # All it knew is gone.
             self.output.unlink(missing_ok=True)
             self.evaluator = self._updater = None
         elif wrong:

@@ -146,7 +146,8 @@ class Updater:
         )
 
     def relearned(self, model: Model, wrong: Sequence[Frame]) -> Model:
-        """With these frames out of the replay set, and the others learned anew."""
+        """Without these frames, and with the others learned anew."""
+        model = replace(model, held_out=[f for f in model.held_out if f not in wrong])
         kept, names = [f for f in model.replay if f not in wrong], set(map(name_of, wrong))
         trials = [trial for trial in model.trials if trial.frame not in names]
         self.evaluator.use(model)
