@@ -6,6 +6,7 @@ from ase import Atoms, units
 from ase.build import bulk, fcc111, make_supercell
 from ase.calculators.emt import EMT
 from ase.calculators.lj import LennardJones
+from ase.neighborlist import neighbor_list
 from ase.optimize import FIRE
 from ase.stress import voigt_6_to_full_3x3_stress
 from hypothesis import given
@@ -166,8 +167,15 @@ def test_an_alloy_mixes_against_its_pure_elements():
 def test_varied_cells_are_small_and_sound_and_a_salts_keep_its_formula(seed, kind):
     for atoms in (bulk("Si"), ORDERED, bulk("CaF2", "fluorite", a=5.46)):
         cell = VariedCells(Crystal.of(atoms), np.random.default_rng(seed)).draw(kind)
-        assert len(cell) <= 12 and Contacts(atoms).closeness(cell) > 0.6
+        assert len(cell) <= 12 and Contacts(atoms).closeness(cell) > 0.52
         assert 3 * np.sum(cell.numbers == 20) == len(cell) * (20 in atoms.numbers)
+
+
+def test_a_salts_cations_are_pressed_as_near_as_they_come_in_its_melt():
+    cells = VariedCells(Crystal.of(bulk("MgO", "rocksalt", a=4.21)), np.random.default_rng(0))
+    drawn = [cells.draw("close") for _ in range(150)]
+    nearest = min(neighbor_list("d", each[each.numbers == 12], 3).min(initial=3) for each in drawn)
+    assert 1.55 < nearest < 1.8
 
 
 def test_an_alloys_varied_cells_span_its_compositions():

@@ -3,5 +3,5 @@
 supercell_atoms: 64  # for phonons and defects
 max_atoms: 128  # Anything larger is left to the model.
 temperature: 300
-rounds: 4
+rounds: 6
 max_calls: 500

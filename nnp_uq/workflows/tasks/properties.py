@@ -26,7 +26,7 @@ class PropertiesSettings(TaskSettings):
     supercell_atoms: int = Field(64, ge=2, description="Of the cell for phonons and defects.")
     max_atoms: int = Field(128, ge=1, description="The reference is shown no larger structure.")
     temperature: float = Field(300.0, gt=0, description="Of the thermal properties, in K.")
-    rounds: int = Field(4, ge=1, description="The most of comparing and learning.")
+    rounds: int = Field(6, ge=1, description="The most of comparing and learning.")
     varied_cells: int | None = Field(None, ge=1)  # that a model from nothing starts with
     max_calls: int = Field(1000, ge=0)
 
