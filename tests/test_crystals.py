@@ -171,11 +171,12 @@ def test_varied_cells_are_small_and_sound_and_a_salts_keep_its_formula(seed, kin
         assert 3 * np.sum(cell.numbers == 20) == len(cell) * (20 in atoms.numbers)
 
 
-def test_a_salts_cations_are_pressed_as_near_as_they_come_in_its_melt():
+def test_a_salts_ions_are_pressed_as_near_as_they_come_in_its_melt():
     cells = VariedCells(Crystal.of(bulk("MgO", "rocksalt", a=4.21)), np.random.default_rng(0))
     drawn = [cells.draw("close") for _ in range(150)]
     nearest = min(neighbor_list("d", each[each.numbers == 12], 3).min(initial=3) for each in drawn)
     assert 1.55 < nearest < 1.8
+    assert 1.1 < min(neighbor_list("d", each, 3).min(initial=3) for each in drawn) < 1.27
 
 
 def test_an_alloys_varied_cells_span_its_compositions():

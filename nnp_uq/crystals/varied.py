@@ -22,7 +22,7 @@ from nnp_uq.errors import InputError
 _MOST_ATOMS, _MOST_OF_CRYSTAL = 9, 12
 _LARGEST_PRIMITIVE = 40  # atoms. A larger one is a liquid or a defect, and no small cell.
 _CLOSEST = 0.62  # of a contact
-_LIKE_IONS = 0.85  # Their charges hold them apart, not their cores: in a melt they come nearer.
+_IONS = 0.85  # of a contact. With the fewer neighbours that they have in a melt, ions come nearer.
 _ATTEMPTS = 50
 
 
@@ -36,9 +36,7 @@ class VariedCells:
     def __init__(self, crystal: Crystal, random: np.random.Generator) -> None:
         self._crystal, self._random = crystal, random
         self._contacts, self._is_mixable = Contacts(crystal.primitive), crystal.bonding != "ionic"
-        self._cores = Contacts(crystal.primitive)
-        if not self._is_mixable:
-            self._cores.lengths[np.diag_indices_from(self._cores.lengths)] *= _LIKE_IONS
+        self._nearness = 1.0 if self._is_mixable else _IONS
         self._kinds = one_of_each(crystal.primitive, crystal.elements)
 
     def draw(self, kind: str) -> Atoms:
@@ -52,7 +50,7 @@ class VariedCells:
         raise InputError(f"no {kind} cell can be made of {self._crystal.primitive.symbols}")
 
     def is_sound(self, atoms: Atoms) -> bool:
-        return self._cores.closeness(atoms) > _CLOSEST
+        return self._contacts.closeness(atoms) > _CLOSEST * self._nearness
 
     def crystal(self) -> Atoms:
         """Strained and rattled, in a supercell of any shape, which holds other phonons."""
@@ -84,11 +82,12 @@ class VariedCells:
         """With one pair pressed together."""
         atoms = self._at_random(0.95, 1.6, 0.15)
         _, first, second, vectors, _ = find_pairs(atoms, REACH)
-        contacts = self._cores.lengths[atoms.numbers[first], atoms.numbers[second]]
+        contacts = self._contacts.lengths[atoms.numbers[first], atoms.numbers[second]]
         shares = np.linalg.norm(vectors, axis=1) / contacts
         if len(near := np.flatnonzero((shares < 1.3) & (first != second))):
             pair = self._random.choice(near)
-            move = (1 - self._random.uniform(0.65, 0.85) / shares[pair]) / 2 * vectors[pair]
+            pressed = self._random.uniform(0.65, 0.85) * self._nearness
+            move = (1 - pressed / shares[pair]) / 2 * vectors[pair]
             atoms.positions[[first[pair], second[pair]]] += [move, -move]
         return atoms
 
