@@ -65,13 +65,14 @@ def _named(record: Record) -> Iterator[tuple[str, Record]]:
         for part, entry in entries.items():
             if "cutoff" in entry:
                 centre, other = part.split("-")
-                yield f"{other} around {centre}, within {entry['cutoff']:.2f} Å", entry
+                yield f"{other} within {entry['cutoff']:.2f} Å of {centre}", entry
             else:
                 yield f"{name} of {part}", entry
     for name in _BANDS:
         for number, band in enumerate(record.get(name, ()), start=1):
             for what, entry in band.items():
-                yield f"{name.replace('_bands', ' band')} {number}, {what}", entry
+                which = ", intensity" * (what == "intensity")
+                yield f"{name.replace('_bands', ' band')} {number}{which}", entry
 
 
 def _cells(name: str, entry: Record) -> list[str]:
