@@ -167,8 +167,11 @@ def test_a_chain_that_crosses_its_cell_is_capped_as_if_it_were_whole():
     box.cell, box.pbc = [40, 40, 40], True
     box.positions -= box.positions[75]
     whole = cut(box, 75, 50)[0]
-    box.wrap()
-    np.testing.assert_allclose(cut(box, 75, 50)[0].positions, whole.positions, atol=1e-9)
+    # A helix has atoms at equal distances, whose order must not be left to rounding.
+    for shift in (0, *np.random.default_rng(0).uniform(-9, 9, 8)):
+        box.translate(shift)
+        box.wrap()
+        np.testing.assert_allclose(cut(box, 75, 50)[0].positions, whole.positions, atol=1e-9)
 
 
 @pytest.mark.parametrize("kind", ["cluster", "cell"])

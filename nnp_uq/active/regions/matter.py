@@ -114,7 +114,9 @@ class Matter:
             indices.append(own)
             positions.append(moved[own])
             units.append(self.units[own] + image * len(box))
-        order = np.argsort(np.linalg.norm(np.concatenate(positions), axis=1), kind="stable")
+        # Rounded, so that atoms at one distance come in the same order wherever the box lies.
+        distances = np.linalg.norm(np.concatenate(positions), axis=1).round(6)
+        order = np.argsort(distances, kind="stable")
         found, places, names = (np.concatenate(each)[order] for each in (indices, positions, units))
         return Surroundings(found, places, box.numbers[found], names)
 
