@@ -21,6 +21,7 @@ from benchmarks import common
 from benchmarks.models import CACHE
 from benchmarks.regions import against_the_box
 from nnp_uq.calculators import NNPCalculator
+from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE
 
 FOLDER, STEPS = CACHE / "lammps", 20
 _SILICON = """
@@ -100,8 +101,10 @@ def strain(data):
     )
     top, end = curve[curve[:, 1].argmax()], curve[curve[:, 0].argmax()]
     print(f"Strain and GPa: {top} at most, {end} at the end")
-    headings = ["atoms checked", "over the tolerance", "force RMSE, meV/Å", "RMS epistemic"]
-    common.print_table(headings, [against_the_box([run], EMT(), 1)])
+    errors = against_the_box(run, EMT())
+    missed = np.mean(np.linalg.norm(errors, axis=2) > DEFAULT_TOLERANCE)
+    row = [len(errors), f"{missed:.3%}", f"{1000 * np.sqrt(np.mean(errors**2)):.1f}"]
+    common.print_table(["frames", "atoms over the tolerance", "force RMSE, meV/Å"], [row])
 
 
 if __name__ == "__main__":
