@@ -65,7 +65,7 @@ def truths_of(scores):
     return *np.sqrt(np.mean(scores[:, 3:] ** 2, 0)), np.mean(scores[:, 2] > DEFAULT_TOLERANCE)
 
 
-def simulated(scores, steps):
+def simulated(scores, steps, approaches):
     """How often each interval holds its truth, and the force RMSE's is within a factor of 1.5."""
     population, truths, held = Population(), truths_of(scores), []
     for epistemic in scores[:, 1]:
@@ -73,7 +73,7 @@ def simulated(scores, steps):
     for seed in range(1000, 1000 + DRAWS):
         plan = CheckPlan(steps=steps, seed=seed)
         checks = [(Sample(*row), 1.0) for step, *row in scores.tolist() if plan.draws(int(step), 0)]
-        found = asdict(Accuracy.of(checks, population, DEFAULT_TOLERANCE))
+        found = asdict(Accuracy.of(checks, population, DEFAULT_TOLERANCE, approaches))
         ends = [found[f"{name}_interval"] for name in FIGURES]
         held.append([low <= truth <= high for truth, (low, high) in zip(truths, ends, strict=True)])
         held[-1].append(ends[0][1] <= 1.5 * ends[0][0])
@@ -94,7 +94,8 @@ def main(data, runs):
         for (name, scale), truth in zip(FIGURES.items(), truths_of(scores), strict=True):
             low, high = (scale * end for end in summary["accuracy"][f"{name}_interval"])
             stated[-1] += [f"{scale * truth:.3g}", f"{low:.3g} to {high:.3g}"]
-        coverage.append([run, *(f"{share:.1%}" for share in simulated(scores, steps))])
+        approaches = [each for _, each in RunFolder(folder).read_tally().approaches]
+        coverage.append([run, *(f"{share:.1%}" for share in simulated(scores, steps, approaches))])
     over = ["over the tolerance", "steps over twice it", "worst, eV/Å", "training, s"]
     common.print_table(["run", "steps", "calls beside the checks", "checks", *over], calls)
     names = ["force RMSE, meV/Å", "energy RMSE, meV/atom", "missed, %"]

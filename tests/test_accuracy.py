@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 import nnp_uq
 from nnp_uq.active.checks import CheckPlan
 from nnp_uq.cli.display import Pace
-from nnp_uq.uncertainty.accuracy import Accuracy, Population, Sample
+from nnp_uq.runs.folder import RunFolder
+from nnp_uq.runs.tally import Audit
+from nnp_uq.uncertainty.accuracy import Accuracy, Approach, Population, Sample
 from tests.systems import cluster, crystal
 
 
@@ -64,6 +66,45 @@ def test_the_force_interval_holds_where_a_few_steps_have_much_of_the_error():
         checks = [(Sample(*row), 1.0) for row in random.choice(steps, 20, replace=False)]
         held.append(truth <= Accuracy.of(checks, population, 0.25).force_rmse_interval[1])
     assert np.mean(held) >= 0.9
+
+
+def test_an_excursion_that_only_a_hand_off_met_widens_the_intervals():
+    """Seventy steps have ten times the error that their uncertainty suggests."""
+    (steps, population), random = made_up_run(0.85, 0.02), np.random.default_rng(1)
+    usual = [Approach(Sample(*row), 30) for row in steps[100:130]]
+    steps[:70] = 0.05, 0.8, 0.3, 0.02
+    truths = np.sqrt(np.mean(steps[:, 2:] ** 2, 0))
+    checks = [(Sample(*row), 1.0) for row in random.choice(steps[70:], 20, replace=False)]
+
+    def tops(approaches):
+        found = Accuracy.of(checks, population, 0.25, approaches)
+        return np.array([found.force_rmse_interval[1], found.energy_rmse_interval[1]])
+
+    assert all(tops([]) < truths) and tops(usual) == pytest.approx(tops([]), rel=0.02)
+    assert tops([*usual, Approach(Sample(*steps[0]), 70)]) == pytest.approx(truths, rel=0.15)
+
+
+def test_a_run_keeps_the_steps_that_led_to_each_hand_off(md, tmp_path):
+    ase.io.write(tmp_path / "start.xyz", crystal(1, 0.05))
+    settings = {"temperature": 300, "final_temperature": 3000, "steps": 200, "timestep": 4}
+    md(reference="emt", learn=False, max_handoff_share=1, **settings)
+    folder = RunFolder(tmp_path / "run")
+    records, tally = list(folder.records(200)), folder.read_tally()
+    assert tally.approaches
+    for row, (handoff, count) in tally.approaches:
+        (own,) = (record for record in records if record.label_row == row)
+        before = records[own.step - count : own.step]
+        scaled = own.force_error * own.threshold / own.max_epistemic
+        assert own.purpose == "handoff" and handoff.error == pytest.approx(scaled)
+        assert all(r.source == "nnp" and r.max_epistemic > r.threshold / 2 for r in before)
+    row, (handoff, count) = tally.approaches[0]
+    plain = tally.accuracy(0.25, Audit(), ())
+    tally.approaches[0] = row, Approach(handoff._replace(force_rmse=10.0), count)
+    assert tally.accuracy(0.25, Audit(), ()).force_rmse_interval[1] > 0.5
+    assert (
+        tally.accuracy(0.25, Audit(), {row}).force_rmse_interval[1]
+        < 2 * plain.force_rmse_interval[1]
+    )
 
 
 def test_twenty_small_errors_do_not_rule_out_a_rare_large_one():

@@ -9,13 +9,18 @@ from nnp_uq.active.checks import lot
 from nnp_uq.data.records import Miss
 from nnp_uq.data.rows import Entry
 from nnp_uq.runs.steps import StepRecord
-from nnp_uq.uncertainty.accuracy import LEAST_CHECKS, Accuracy, Population, Sample
+from nnp_uq.uncertainty.accuracy import LEAST_CHECKS, Accuracy, Approach, Population, Sample
 from nnp_uq.uncertainty.calibration import MEAN_LENGTH
 from nnp_uq.uncertainty.cut import NO_CUT, CutError
 from nnp_uq.uncertainty.tolerance import DEFAULT_TOLERANCE, Verdict
 
 # Past this `epistemic`, the model expects to miss the usual tolerance.
 UNFAMILIAR = DEFAULT_TOLERANCE / MEAN_LENGTH
+
+
+def sample_of(miss: Miss, atoms: int) -> Sample:
+    assert miss.force_rmse is not None and miss.energy_error is not None
+    return Sample(miss.epistemic, miss.error, miss.force_rmse, miss.energy_error / atoms)
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,8 @@ class Check:
 
     @classmethod
     def of(cls, miss: Miss | None, atoms: int, row: int) -> "Check":
-        assert miss and miss.force_rmse is not None and miss.energy_error is not None
-        errors = miss.error, miss.force_rmse, miss.energy_error / atoms
-        return cls(miss.error, row, sample=Sample(miss.epistemic, *errors), cut=miss.cut)
+        assert miss is not None
+        return cls(miss.error, row, sample=sample_of(miss, atoms), cut=miss.cut)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Check":
@@ -70,11 +74,18 @@ class Tally:
     first_unfamiliar: int | None = None
     worst_uncertainty: float = 0.0
     per_atom: bool = False  # In a run with regions, checks are of random atoms.
+    near_steps: int = 0  # the latest trusted ones in a row that were over half the threshold
+    approaches: list[tuple[int, Approach]] = field(default_factory=list)  # each with its label row
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Tally":
         parts = {name: Population.parse(values[name]) for name in ("sampled", "unsampled")}
-        return cls(**{**values, **parts, "checks": list(map(Check.parse, values["checks"]))})
+        approaches = [
+            (row, Approach(Sample(*handoff), steps))
+            for row, (handoff, steps) in values.get("approaches", ())
+        ]
+        checks = list(map(Check.parse, values["checks"]))
+        return cls(**{**values, **parts, "checks": checks, "approaches": approaches})
 
     def add(self, record: StepRecord, label: Entry | None, is_calibrated: bool = True) -> None:
         """A step that is repeated after an interruption counts once."""
@@ -83,6 +94,7 @@ class Tally:
         self.last_step = record.step
         jump = (record.handoff_jump or 0.0) + (record.update_jump or 0.0)
         self.energy_jumps += 0.0 if math.isnan(jump) else jump
+        self._follow_approach(record, label)
         # A label that another step has made is no random check of this one.
         if not (label and label.purpose == "spot" and label.step == record.step):
             self.handoffs += record.purpose is not None or record.source == "reference"
@@ -102,6 +114,21 @@ class Tally:
             self.unfamiliar += 1
             if self.first_unfamiliar is None:
                 self.first_unfamiliar = record.step
+
+    def _follow_approach(self, record: StepRecord, label: Entry | None) -> None:
+        """The steps before a hand-off had its model and nearly its structure, so its error too."""
+        threshold = record.threshold or math.inf
+        if self.near_steps and label and label.miss and not self.per_atom:
+            is_own = label.purpose == "handoff" and label.step == record.step
+            if is_own and label.miss.energy_error is not None and math.isfinite(label.miss.error):
+                epistemic, *errors = sample_of(label.miss, label.atoms)
+                # It may have leapt far past the threshold, which those steps were under.
+                share = threshold / epistemic if epistemic > threshold else 1.0
+                handoff = Sample(min(epistemic, threshold), *(share * each for each in errors))
+                self.approaches.append((label.row, Approach(handoff, self.near_steps)))
+        is_plain = record.source != "reference" and record.purpose is None
+        is_near = record.max_epistemic > threshold / 2
+        self.near_steps = self.near_steps + 1 if is_plain and is_near else 0
 
     @property
     def trusted_steps(self) -> int:
@@ -149,10 +176,13 @@ class Tally:
                 return None
             return cut.accuracy(own, self.trusted_steps, tolerance)
         spots, audited = usable(self.checks), usable(self._audited(audit))
+        approaches = [approach for row, approach in self.approaches if row not in withdrawn]
         if len(audited) >= LEAST_CHECKS and self.unsampled.steps:
-            return Accuracy.of(audited, self.sampled + self.unsampled, tolerance)
+            return Accuracy.of(audited, self.sampled + self.unsampled, tolerance, approaches)
         own = spots if self.unsampled.steps else spots + audited
-        return Accuracy.of(own, self.sampled, tolerance) if len(own) >= LEAST_CHECKS else None
+        if len(own) < LEAST_CHECKS:
+            return None
+        return Accuracy.of(own, self.sampled, tolerance, approaches)
 
     def _of_box(
         self, audit: Audit, withdrawn: Container[int]

@@ -44,6 +44,13 @@ class Sample(NamedTuple):
     energy_error: float  # per atom
 
 
+class Approach(NamedTuple):
+    """A hand-off, scaled to the threshold, and the trusted steps near that which led to it."""
+
+    handoff: Sample
+    steps: int
+
+
 @dataclass
 class Population:
     """The largest uncertainties of any number of steps, as a fine histogram."""
@@ -85,19 +92,24 @@ class Accuracy:
 
     @classmethod
     def of(
-        cls, checks: Sequence[tuple[Sample, float]], population: Population, tolerance: float
+        cls,
+        checks: Sequence[tuple[Sample, float]],
+        population: Population,
+        tolerance: float,
+        approaches: Sequence[Approach] = (),
     ) -> "Accuracy":
         """Each check comes with a weight, in inverse proportion to its chance of being drawn."""
         epistemic, errors, forces, energies = np.array([sample for sample, _ in checks]).T
         weights = np.array([weight for _, weight in checks])
         keys, counts = np.array(list(population.counts.items())).T
         design = _Design(np.log(epistemic + _TINY), weights / weights.mean(), keys * _BIN, counts)
+        met = np.array([(*each.handoff, each.steps) for each in approaches]).reshape(-1, 5).T
         return cls(
             len(checks),
             population.steps,
             tolerance,
-            *design.root_mean_square(forces, _SCATTER, _FORCE_SPREAD),
-            *design.root_mean_square(energies, _ENERGY_SCATTER, _ENERGY_SPREAD),
+            *design.root_mean_square(forces, _SCATTER, _FORCE_SPREAD, met[[0, 2, 4]]),
+            *design.root_mean_square(energies, _ENERGY_SCATTER, _ENERGY_SPREAD, met[[0, 3, 4]]),
             *design.share_over(errors, tolerance),
         )
 
@@ -157,9 +169,12 @@ class _Design(NamedTuple):
         return centre, level, power, evidence
 
     def root_mean_square(
-        self, errors: np.ndarray, scatter: float, usual_spread: float
+        self, errors: np.ndarray, scatter: float, usual_spread: float, approaches: np.ndarray
     ) -> tuple[float, Interval]:
-        """The checks count as they are. The other steps count as the guide times their ratio."""
+        """The checks count as they are. The other steps count as the guide times their ratio.
+
+        `approaches` has three rows: the hand-offs' uncertainties, their errors, and their steps.
+        """
         squares, size, steps = errors**2 + _TINY**2, self.size, max(self.counts.sum(), len(errors))
         power = self.line(errors, scatter)[2]
         guide, everywhere = (np.exp(2 * power * each) for each in (self.checked, self.bins))
@@ -175,7 +190,12 @@ class _Design(NamedTuple):
         rest = ratio * max(everywhere @ self.counts - guide.sum(), 0) * (self.unchecked > 0)
         # Squared errors are skewed: checks that pass over the large ones also seem to agree well.
         factors = np.exp([0, -width, width * (1 + min(width, 1))])
-        value, low, high = np.sqrt((squares.sum() + rest * factors) / steps)
+        # One short excursion can hold most of the error. Checks seldom meet it, but it often ends
+        # in a hand-off, which measures it.
+        epistemic, met, lengths = approaches
+        excess = lengths @ (met**2 - ratio * factors[2] * epistemic ** (2 * power))
+        unseen = rest * factors + [0, 0, max(excess, 0) * (self.unchecked > 0)]
+        value, low, high = np.sqrt((squares.sum() + unseen) / steps)
         return float(value), (float(low), float(high))
 
     def share_over(self, errors: np.ndarray, limit: float) -> tuple[float, Interval]:
