@@ -17,10 +17,7 @@ from ase.build import bulk
 import nnp_uq
 from benchmarks import common, systems, tolerance
 from benchmarks.models import CACHE
-from nnp_uq.active.settings import LearningSettings
-from nnp_uq.active.untrained import untrained_model
 from nnp_uq.calculators import NNPCalculator
-from nnp_uq.data.store import LabelStore
 from nnp_uq.model.file import load_model
 from nnp_uq.reference.naming import Reference
 
@@ -111,13 +108,11 @@ def pretrained(data):
 
 
 def speed(data):
-    """The run may end with one network, so a correction is made here. Its fit does not matter."""
-    folder = tolerance.finished(data, "ethanol-0", "gfn1")
-    frames, base = (
-        LabelStore(folder / "labels.db").frames(),
-        load_model(folder / "model-teacher.nnp"),
-    )
-    model = untrained_model(frames, LearningSettings(), None, "off", 0, base, True, "native", "cpu")
+    """Of two networks. A run this short has not yet chosen to keep only one."""
+    settings = systems.SETTINGS["ethanol"] | {"steps": 10, "teacher": "gfn1", "spot_checks": 0}
+    start, folder = systems.start_file("ethanol", data), CACHE / "ethanol-corrected"
+    nnp_uq.run_md(folder, structure=start, **settings)
+    model = load_model(folder / "model.nnp")
     one, rows = systems.structure("ethanol", data), []
     one.cell, one.pbc = [4.6] * 3, True
     for atoms in (systems.structure("ethanol", data), one * 5):
