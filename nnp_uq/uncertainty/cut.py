@@ -17,7 +17,7 @@ from scipy.special import chdtri
 from nnp_uq.uncertainty.accuracy import LEAST_CHECKS, Accuracy, Sample
 from nnp_uq.uncertainty.tolerance import ALLOWED_SHARE_OF_ATOMS, CONFIDENCE
 
-_FREEDOM = 4  # of one pair: its few atoms err alike
+_FREEDOM = 1  # of one pair: its atoms err alike, and a few pairs hold most of the error
 # In deviations of a component: the longest error of a core, and one that too many atoms pass.
 _LONGEST, _RARE = 2.5, math.sqrt(chdtri(3, ALLOWED_SHARE_OF_ATOMS))
 
