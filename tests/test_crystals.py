@@ -195,3 +195,9 @@ def test_a_band_that_does_not_settle_is_finished_by_a_dimer(monkeypatch):
     monkeypatch.setattr(FIRE, "irun", lambda *arguments: ())
     top = search.saddle(*ends)
     assert not is_lost(top) and search.energy(top) == pytest.approx(barrier, abs=0.002)
+
+
+def test_a_band_whose_top_is_one_of_its_ends_gives_no_saddle():
+    search = Search(EMT(), {})
+    vacancy = search.minimum((bulk("Cu", a=3.59, cubic=True) * 2)[1:])
+    assert not is_lost(vacancy) and is_lost(search.saddle(vacancy, vacancy))

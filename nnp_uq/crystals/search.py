@@ -17,13 +17,14 @@ from nnp_uq.dynamics.descent import descend, farthest
 Builder = Callable[["Search"], Atoms]
 _FMAX, _FMAX_OF_CELLS, _FMAX_OF_BANDS = 2e-3, 2e-4, 0.01  # eV/Å
 _SETTLED = 0.03  # eV/Å: with more, a search has failed
+_LEAST_BARRIER = 1e-3  # eV, which the ends' own convergence could account for
 _NUDGE = 0.03  # Å, which takes a defect off its symmetry
 _IMAGES, _BAND_STEPS = 5, 250
 _LOST = "is_lost"
 
 
 def is_lost(atoms: Atoms) -> bool:
-    """Whether its search ended short of a stationary point."""
+    """Whether its search ended short of the minimum or saddle that it sought."""
     return bool(atoms.info.get(_LOST))
 
 
@@ -95,7 +96,9 @@ class Search:
         place = 1 + int(np.argmax([each.get_potential_energy() for each in images[1:-1]]))
         if farthest((top := images[place]).get_forces()) > _SETTLED and self._trusted():
             self._climb(top, images[place + 1].positions - images[place - 1].positions)
-        return _marked(top, farthest(top.get_forces()) > _SETTLED)
+        # Where the path dips below its ends, the highest image slides into one of them.
+        rise = self.energy(top) - max(self.energy(images[0]), self.energy(images[-1]))
+        return _marked(top, farthest(top.get_forces()) > _SETTLED or rise < _LEAST_BARRIER)
 
     def _climb(self, atoms: Atoms, direction: np.ndarray) -> None:
         """By the dimer method. Where the path bends at its top, the band's tangent misleads."""

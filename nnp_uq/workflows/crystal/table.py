@@ -53,7 +53,7 @@ class Table:
             "The crystal is unstable, so it has no defects or thermal properties: {}": causes,
             "The model still differs from the reference on {}": self._differing,
             "The model has moved these since the reference gave their numbers: {}": moved,
-            "No stationary point was found for these, whose numbers are left out: {}": [
+            "No minimum or saddle was found for these, whose numbers are left out: {}": [
                 name for name, atoms in results.items() if is_lost(atoms)
             ],
             "Unlike the model's training set, so that their numbers may be far off: {}": (
