@@ -1,11 +1,10 @@
-"""Two threads, NEP and many elements, each beside the usual. Run it alone, with two cores.
+"""Two threads and many elements, each beside the usual. Run it alone, with two cores.
 
 python -m benchmarks.costs DATA
 """
 
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from multiprocessing import Pipe, get_context
 
@@ -15,7 +14,7 @@ from ase.build import bulk
 
 from benchmarks import common
 from benchmarks.models import trained
-from benchmarks.speed import compare, heated, own_timer, peer_timer
+from benchmarks.speed import heated, own_timer
 from nnp_uq.active.settings import LearningSettings
 from nnp_uq.active.untrained import untrained_model
 from nnp_uq.active.update import Updater
@@ -54,12 +53,6 @@ def threads(data):
     common.print_table(["two threads over one", "two processes"], [ratios])
 
 
-def beside_nep(data):
-    atoms, model = hot_silicon(data)
-    with ExitStack() as peers:
-        compare(atoms, {"native": own_timer(atoms, model), "NEP": peer_timer(peers, 25, "nep")})
-
-
 def first_call_and_update(elements):
     random, frames = np.random.default_rng(0), []
     for seed in range(5):
@@ -90,6 +83,5 @@ def elements():
 
 
 if __name__ == "__main__":
-    threads(folder := common.data_folder(__doc__))
-    beside_nep(folder)
+    threads(common.data_folder(__doc__))
     elements()
