@@ -112,7 +112,7 @@ def test_regions_have_numbers_in_their_cores_alone(cli, saved, tmp_path, report_
     box, run = bulk("Cu", a=3.59, cubic=True) * 4, tmp_path / "run"
     del box[100]
     settings = {"structure": saved(box), "region_atoms": 40, "steps": 4, "interval": 2}
-    settings |= {"temperature": 700, "timestep": 5, "tolerance": 1.0, "spot_checks": 0.5}
+    settings |= {"temperature": 700, "timestep": 5, "tolerance": 1.0, "spot_checks": 1.0}
     nnp_uq.run_md(run, max_calls=3, **QUICK | settings | {"learning": {"steps": 40}})
     with report_of(run, "stopped") as report:
         command = assert_stopped(report, "at step 0 of 4: the budget of 3")
